@@ -1,0 +1,1 @@
+//! BraidMQ's AMQP 0-9-1 front-end.

@@ -1,0 +1,1 @@
+//! BraidMQ's MQTT front-end.

@@ -1,0 +1,1 @@
+//! BraidMQ's native gRPC protocol.

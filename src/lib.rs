@@ -1,0 +1,8 @@
+//! BraidMQ: a message broker for MQTT, AMQP and gRPC clients on one synced commit log.
+//!
+//! `docs/architecture.md` shows the parts and a message's way through them.
+
+pub mod cli;
+pub mod engine;
+pub mod server;
+pub mod store;

@@ -1,0 +1,3 @@
+//! The `braidmq` command.
+
+fn main() {}
