@@ -1,0 +1,171 @@
+//! Runs the `braidmq` binary on free loopback ports, with its data in a temporary folder.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+/// How long a test waits for something that must happen. It is no measure of speed.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A running broker, which is killed when this is dropped. Its log goes to the test's output.
+pub struct Broker {
+    /// The MQTT listener.
+    pub mqtt: SocketAddr,
+    /// The AMQP listener.
+    pub amqp: SocketAddr,
+    /// The gRPC listener.
+    pub native: SocketAddr,
+    /// The HTTP listener.
+    pub http: SocketAddr,
+    process: Process,
+    arguments: Vec<String>,
+    folder: TempDir,
+}
+
+impl Broker {
+    /// Starts a broker with the default settings, and waits until it is ready.
+    pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// Starts a broker with more arguments for `braidmq serve`.
+    pub fn start_with(arguments: &[&str]) -> Self {
+        Self::launch(arguments, |command| command)
+    }
+
+    /// Like [`start_with`](Self::start_with), but `wrap` may change or replace the command.
+    /// A restart uses the plain command.
+    pub fn launch(arguments: &[&str], wrap: impl FnOnce(Command) -> Command) -> Self {
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let arguments: Vec<_> = arguments.iter().map(|&argument| argument.to_owned()).collect();
+        let process = Process::start(wrap(serve_command(&folder.path().join("data"), &arguments)));
+        let [mqtt, amqp, native, http] = process.usual_addresses();
+        Self { mqtt, amqp, native, http, process, arguments, folder }
+    }
+
+    /// Starts the broker again on the same data, after [`stop`](Self::stop) if it still runs.
+    /// Its addresses change.
+    pub fn restart(&mut self) {
+        if self.is_running() {
+            self.stop();
+        }
+        self.process = Process::start(serve_command(&self.data_dir(), &self.arguments));
+        [self.mqtt, self.amqp, self.native, self.http] = self.process.usual_addresses();
+    }
+
+    /// Ends the broker with SIGKILL.
+    pub fn kill(&mut self) {
+        self.signal(Signal::KILL);
+    }
+
+    /// Ends the broker with SIGTERM, and asserts that it exits with 0.
+    pub fn stop(&mut self) {
+        let status = self.signal(Signal::TERM);
+        assert!(status.success(), "the broker ended with {status}");
+    }
+
+    /// Sends a signal, and waits for the broker to exit.
+    pub fn signal(&mut self, signal: Signal) -> ExitStatus {
+        assert!(self.is_running(), "the broker had ended already");
+        kill_process(Pid::from_child(&self.process.child), signal).unwrap();
+        wait_until("the broker exits", || !self.is_running());
+        self.process.child.wait().unwrap()
+    }
+
+    /// Whether the process is alive.
+    pub fn is_running(&mut self) -> bool {
+        self.process.child.try_wait().unwrap().is_none()
+    }
+
+    /// The id of the process.
+    pub fn pid(&self) -> u32 {
+        self.process.child.id()
+    }
+
+    /// The address of any listener, by the name of its flag: `mqtt-ws`.
+    pub fn address(&self, listener: &str) -> SocketAddr {
+        self.process.addresses[listener]
+    }
+
+    /// The URL for AMQP clients.
+    pub fn amqp_url(&self) -> String {
+        format!("amqp://guest:guest@{}/%2f", self.amqp)
+    }
+
+    /// The data folder.
+    pub fn data_dir(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+}
+
+const USUAL_LISTENERS: [&str; 4] = ["mqtt", "amqp", "native", "http"];
+
+/// `braidmq serve`, with a free port for each usual listener that `arguments` does not place.
+pub fn serve_command(data_dir: &Path, arguments: &[impl AsRef<str>]) -> Command {
+    let arguments: Vec<_> = arguments.iter().map(AsRef::as_ref).collect();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_braidmq"));
+    command.arg("serve").arg("--data-dir").arg(data_dir).args(&arguments);
+    for flag in USUAL_LISTENERS.map(|listener| format!("--{listener}")) {
+        if !arguments.contains(&flag.as_str()) {
+            command.args([&flag, "127.0.0.1:0"]);
+        }
+    }
+    command
+}
+
+/// Waits for `condition`, and fails the test if it does not come within [`PATIENCE`].
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+struct Process {
+    child: Child,
+    addresses: HashMap<String, SocketAddr>,
+}
+
+impl Process {
+    fn start(mut command: Command) -> Self {
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let stdout = BufReader::new(child.stdout.take().unwrap());
+        let stderr = BufReader::new(child.stderr.take().unwrap());
+        let mut process = Self { child, addresses: HashMap::new() };
+        let (sender, lines) = mpsc::channel();
+        std::thread::spawn(move || {
+            stdout.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+        });
+        std::thread::spawn(move || {
+            stderr.lines().map_while(Result::ok).for_each(|line| eprintln!("broker: {line}"));
+        });
+        loop {
+            let line = lines.recv_timeout(PATIENCE).expect("the broker starts");
+            if line == "ready" {
+                return process;
+            }
+            let (listener, address) = line.split_once(" listening on ").expect("a listener's line");
+            process.addresses.insert(listener.to_owned(), address.parse().unwrap());
+        }
+    }
+
+    fn usual_addresses(&self) -> [SocketAddr; 4] {
+        USUAL_LISTENERS.map(|listener| self.addresses[listener])
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Both fail only if the process is gone already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
