@@ -4,5 +4,6 @@
 
 pub mod cli;
 pub mod engine;
+pub mod selector;
 pub mod server;
 pub mod store;
