@@ -117,12 +117,13 @@ impl Connection {
         Ok(())
     }
 
+    /// 3.1 leaves the flags that it does not use free.
     fn check_flags(&self, flags: u8) -> Result<u8> {
         let has = |flag| flags & flag != 0;
-        let complaint = if has(flag::RESERVED) {
-            "the reserved connect flag is set" // MQTT-3.1.2-3
-        } else if self.peer.version == Version::V3_1 {
+        let complaint = if self.peer.version == Version::V3_1 {
             return Ok(flags);
+        } else if has(flag::RESERVED) {
+            "the reserved connect flag is set" // MQTT-3.1.2-3
         } else if !has(flag::WILL) && has(flag::WILL_QOS | flag::WILL_RETAIN) {
             "Will QoS or Will Retain is set without a will" // MQTT-3.1.2-11, -13
         } else if !self.peer.is_v5() && has(flag::PASSWORD) && !has(flag::USER_NAME) {

@@ -142,25 +142,17 @@ impl Connection {
                 kind::PUBACK..=kind::PUBCOMP => {
                     self.receive_acknowledgement(header.kind, reader, turn)?;
                 }
-                other => self.receive_control(other, reader, turn)?,
+                kind::SUBSCRIBE => self.receive_subscribe(reader, turn)?,
+                kind::UNSUBSCRIBE => self.receive_unsubscribe(reader, turn)?,
+                kind::DISCONNECT => self.receive_disconnect(reader, turn)?,
+                _ => {
+                    debug_assert_eq!(header.kind, kind::PINGREQ);
+                    reader.finish()?;
+                    self.ask(Request::Barrier, Awaited::Pingresp, turn);
+                }
             }
         }
         Ok(())
-    }
-
-    fn receive_control(&mut self, kind: u8, reader: Reader<'_>, turn: &mut Turn<'_>) -> Result<()> {
-        match kind {
-            kind::SUBSCRIBE => self.receive_subscribe(reader, turn),
-            kind::UNSUBSCRIBE => self.receive_unsubscribe(reader, turn),
-            kind::DISCONNECT => self.receive_disconnect(reader, turn),
-            kind::PINGREQ => {
-                reader.finish().map(|()| self.ask(Request::Barrier, Awaited::Pingresp, turn))
-            }
-            kind::CONNECT => Err(Fault::protocol("a second CONNECT was sent")), // MQTT-3.1.0-2
-            // 4.12.1
-            kind::AUTH => Err(Fault::protocol("AUTH was sent, but no method was agreed")),
-            _ => Err(Fault::protocol(format!("a client cannot send packet type {}", kind >> 4))),
-        }
     }
 
     /// Judges a packet by its fixed header, before the rest has come.
@@ -169,13 +161,7 @@ impl Connection {
         let limit = if header.kind == kind::PUBLISH {
             limits::PUBLISH_BYTES
         } else {
-            // MQTT-2.1.3-1. In 3.1, a packet that is sent again has DUP, and unused flags are free.
-            let fixed = kind::fixed_flags(header.kind);
-            if header.flags != fixed
-                && (self.peer.version != Version::V3_1 || fixed != 0 && header.flags != fixed | DUP)
-            {
-                return Err(Fault::malformed("the reserved flags of the fixed header are wrong"));
-            }
+            self.check_first_byte(header)?;
             limits::CONTROL_BYTES
         };
         if header.packet_bytes > limit {
@@ -184,6 +170,29 @@ impl Connection {
             Err(wire::padded())
         } else {
             Ok(())
+        }
+    }
+
+    /// Checks the type and flags of any packet but a PUBLISH.
+    #[inline]
+    fn check_first_byte(&self, Header { kind, flags, .. }: Header) -> Result<()> {
+        match kind {
+            kind::PUBACK..=kind::SUBSCRIBE
+            | kind::UNSUBSCRIBE
+            | kind::PINGREQ
+            | kind::DISCONNECT => {}
+            kind::CONNECT if self.phase == Phase::New => {}
+            kind::CONNECT => return Err(Fault::protocol("a second CONNECT was sent")), // MQTT-3.1.0-2
+            kind::AUTH => return Err(Fault::protocol("AUTH was sent, but no method was agreed")),
+            _ => return Err(Fault::protocol(format!("a client cannot send type {}", kind >> 4))),
+        }
+        // MQTT-2.1.3-1. In 3.1, unused flags are free, and a packet that is sent again has DUP.
+        let fixed = kind::fixed_flags(kind);
+        let is_lenient = self.peer.version == Version::V3_1;
+        if flags == fixed || is_lenient && (fixed == 0 || flags == fixed | DUP) {
+            Ok(())
+        } else {
+            Err(Fault::malformed("the reserved flags of the fixed header are wrong"))
         }
     }
 

@@ -12,10 +12,11 @@ use braidmq_model::{
 };
 
 use crate::connection::{Connection, Phase};
+use crate::peer::Peer;
 use crate::properties::{Id, user};
 use crate::text::{self, Percent};
-use crate::topic;
 use crate::wire::{self, DUP, kind};
+use crate::{alias, topic};
 
 /// The size of a Topic Alias property.
 const ALIAS_BYTES: usize = 3;
@@ -41,10 +42,15 @@ impl Connection {
             put_plain(first, id, message, out);
             return;
         }
-        let start = out.len();
-        if !self.put_publish(first, id, message, events.identifiers(delivery), turn.now, out) {
+        let (start, now) = (out.len(), turn.now);
+        let outgoing = Outgoing { first, id, message, identifiers: events.identifiers(delivery) };
+        let mut aliases = self.outbound_aliases.as_deref_mut();
+        // An alias is longer than the shortest topics, so a packet may fit only without it.
+        while !outgoing.put(self.peer, aliases.as_deref_mut(), now, out) {
             out.truncate(start);
-            self.report_unsent(id.unwrap_or(0), Step::TooLarge, turn); // MQTT-3.1.2-25
+            if aliases.take().is_none() {
+                return self.report_unsent(id.unwrap_or(0), Step::TooLarge, turn); // MQTT-3.1.2-25
+            }
         }
     }
 
@@ -53,23 +59,34 @@ impl Connection {
             turn.command(Command::Packet(Packet { id, step }));
         }
     }
+}
 
-    /// Writes a PUBLISH, or a part of one and returns false if the client does not take its size.
-    fn put_publish(
-        &mut self,
-        first: u8,
-        id: Option<u16>,
-        message: Message<'_>,
-        identifiers: &[u32],
+/// A PUBLISH to write.
+#[derive(Clone, Copy)]
+struct Outgoing<'a> {
+    /// The packet's first byte.
+    first: u8,
+    id: Option<u16>,
+    message: Message<'a>,
+    identifiers: &'a [u32],
+}
+
+impl Outgoing<'_> {
+    /// Writes it, or a part of it and returns false if the client does not take its size.
+    fn put(
+        self,
+        peer: Peer,
+        aliases: Option<&mut alias::Outbound>,
         now: Timestamp,
         out: &mut Vec<u8>,
     ) -> bool {
-        let (peer, body) = (self.peer, message.body());
+        let Self { first, id, message, identifiers } = self;
+        let body = message.body();
         out.extend_from_slice(&[first, 0]);
         let head = out.len();
         topic::put_name(message, out);
         let name = head + 2..out.len();
-        let mut alias = self.outbound_aliases.as_ref().and_then(|all| all.find(&out[name.clone()]));
+        let mut alias = aliases.as_ref().and_then(|all| all.find(&out[name.clone()]));
         if alias.is_some() {
             out.truncate(head);
             wire::put_counted(&[], out);
@@ -82,7 +99,7 @@ impl Connection {
             out.push(0);
             let block = out.len();
             put_properties(message, identifiers, now, out);
-            if let Some(aliases) = &mut self.outbound_aliases
+            if let Some(aliases) = aliases
                 && alias.is_none()
                 && peer.takes_properties(out.len() - block + ALIAS_BYTES, others)
             {

@@ -153,7 +153,7 @@ pub(crate) fn is_verbatim(message: Message<'_>) -> bool {
 pub(crate) fn put_name(message: Message<'_>, out: &mut Vec<u8>) {
     let subject = message.subject();
     match message.address() {
-        Address::Exchange([]) if subject.len() <= NAME_BYTES => {
+        Address::Exchange([]) if (1..=NAME_BYTES).contains(&subject.len()) => {
             let queue = &mut [0; NAME_BYTES][..subject.len()];
             queue.iter_mut().zip(subject).for_each(|(to, &from)| *to = subject::swap(from));
             put_prefixed(QUEUE_PREFIX, queue, Percent::Escaped, out);
