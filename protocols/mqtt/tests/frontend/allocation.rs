@@ -1,0 +1,72 @@
+//! What a connection allocates and holds.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use braidmq_model::*;
+use braidmq_mqtt::Connection;
+
+use crate::packets::*;
+use crate::rig::*;
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    static FREED_BYTES: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: every call goes on to the system's allocator unchanged, and counting does not allocate.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller meets the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        FREED_BYTES.set(FREED_BYTES.get() + layout.size());
+        // SAFETY: the caller meets the same contract, and `pointer` came from `System`.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn messages_and_acknowledgements_allocate_nothing() {
+    let properties = [hex("02 00000009  23 0001"), user("a", "b"), user("x-delay", "5")].concat();
+    for (level, topic) in [(4, "a/é"), (5, "a/b"), (5, "$queue/a%2B")] {
+        let mut rig = Rig::connected(level, &hex("22 0004"));
+        let packet = publish(level, 1, topic, &properties, &[0; 128]);
+        let delivery = Delivery { qos: Qos::AtLeastOnce, tag: 1, ..Delivery::default() };
+        let (events, delivery) = batch(&rig.store(&packet), delivery, &[1]);
+        let (input, receipt) =
+            ([packet, hex("4002 0001")].concat(), receipt(0x1_0007, Outcome::Accepted));
+        let mut round = || {
+            let before = ALLOCATIONS.get();
+            rig.commands.list.clear();
+            rig.commands.messages.clear();
+            rig.output.clear();
+            rig.turn(|connection, turn| {
+                assert_eq!(connection.receive(&input, turn), input.len());
+                connection.handle(&receipt, &events, turn);
+                connection.handle(&delivery, &events, turn);
+            });
+            ALLOCATIONS.get() - before
+        };
+        assert!(round() > 0, "the first round grows the buffers");
+        assert_eq!(round(), 0, "{topic}");
+    }
+}
+
+#[test]
+fn an_idle_connection_holds_only_its_client_id() {
+    let mut rig = Rig::connected(5, &[]);
+    rig.exchange(&[&subscribe(5, &[], &[("t", 1)]), PING, &publish(5, 1, "t", &[], b"")].concat());
+    let before = FREED_BYTES.get();
+    drop(rig.connection);
+    assert_eq!(FREED_BYTES.get() - before, "me".len());
+    assert!(size_of::<Connection>() < 128);
+}

@@ -1,0 +1,185 @@
+//! CONNECT and CONNACK.
+
+use std::num::NonZeroU16;
+
+use braidmq_model::*;
+use braidmq_mqtt::{Connection, limits};
+
+use crate::packets::*;
+use crate::rig::*;
+
+fn asked(packet: &[u8]) -> Connect {
+    match Rig::new().request(packet) {
+        Request::Connect(connect) => connect,
+        other => panic!("{other:?}"),
+    }
+}
+
+/// What a refused CONNECT is answered with. The engine must hear only of the close.
+fn refusal(packet: &[u8]) -> Vec<u8> {
+    let mut rig = Rig::new();
+    let written = rig.exchange(packet);
+    rig.farewell();
+    assert_eq!(rig.commands.list.len(), 1);
+    written
+}
+
+#[test]
+fn input_waits_for_the_connack() {
+    let mut rig = Rig::new();
+    rig.feed(&[&connect(4, 0, &[], &[&counted("me")]), PING].concat());
+    assert_eq!((rig.status(), &rig.unread[..], rig.output.len()), (Status::Paused, PING, 0));
+    assert_eq!(rig.reply(Ok(Reply::Connected { resumed: true })), hex("2002 0100"));
+    assert_eq!((rig.status(), rig.connection.client_id()), (Status::Reading, "me"));
+}
+
+#[test]
+fn clean_session_decides_the_expiry_before_version_5() {
+    for level in [3, 4] {
+        let expiry = |flags| asked(&connect(level, flags, &[], &[&counted("a")])).session_expiry_s;
+        assert_eq!((expiry(2), expiry(0)), (0, SESSION_NEVER_EXPIRES));
+    }
+    assert_eq!(asked(&connect(5, 0, &[], &[&counted("a")])).session_expiry_s, 0);
+}
+
+#[test]
+fn version_3_1_ignores_unused_flags_and_has_no_session_present() {
+    let mut rig = Rig::new();
+    rig.request(&connect(3, 0b0010_1001, &[], &[&counted("me")]));
+    assert_eq!(rig.reply(Ok(Reply::Connected { resumed: true })), hex("2002 0000"));
+    assert_eq!(rig.exchange(&hex("6A02 0001")), hex("7002 0001"));
+}
+
+#[test]
+fn properties_and_will_reach_the_engine() {
+    let will = block(&[&hex("18 00000005  02 0000003C"), &user("a", "b")]);
+    let payload = [&counted("me")[..], &will, &counted("gone/me"), &counted("bye")];
+    let connect = asked(&connect(5, 0b0011_0110, &hex("11 00000078  21 0003"), &payload));
+    assert_eq!((connect.session_expiry_s, connect.receive_maximum), (120, 3));
+    assert_eq!((&*connect.vhost, &*connect.client_id, connect.clean_start), ("/", "me", true));
+
+    let will = connect.will.unwrap();
+    let envelope = Envelope {
+        subject: b"gone/me",
+        sender: b"me",
+        qos: Qos::ExactlyOnce,
+        retain: true,
+        time: START,
+        ttl_ms: Some(60_000),
+        ..Envelope::default()
+    };
+    assert_eq!(will.delay_s, 5);
+    assert_eq!(will.message, message(envelope, &[Property::header("a", Value::text("b"))], b"bye"));
+}
+
+#[test]
+fn an_empty_client_id_is_assigned_where_the_version_allows() {
+    let empty = |level, flags| connect(level, flags, &[], &[&counted("")]);
+    let assigned = asked(&empty(5, 0)).client_id;
+    let connack = only!(Connack, Rig::new().exchange(&empty(5, 0)));
+    assert_eq!(connack.properties.assigned_client_id.as_deref(), Some("auto-0000000000000abc"));
+    assert_eq!(asked(&empty(4, 2)).client_id, assigned);
+    assert_eq!(refusal(&empty(4, 0)), hex("2002 0002"));
+    assert_eq!(refusal(&empty(3, 2)), hex("2002 0002"));
+}
+
+#[test]
+fn only_guest_or_no_login_gets_in_and_the_user_name_picks_the_virtual_host() {
+    let login = |level, name: &str, password: &str| {
+        connect(level, 0xC2, &[], &[&counted("me"), &counted(name), &counted(password)])
+    };
+    assert_eq!(asked(&login(4, "guest", "guest")).vhost, "/");
+    assert_eq!(asked(&login(4, "a:b:guest", "guest")).vhost, "a:b");
+    assert_eq!(asked(&login(5, "shop:", "")).vhost, "shop");
+    for (name, password) in [("guest", ""), ("guest", "x"), ("x", "guest"), ("", "x"), ("x", "")] {
+        assert_eq!(refusal(&login(4, name, password)), hex("2002 0004"));
+        assert_eq!(only!(Connack, refusal(&login(5, name, password))).reason_code as u8, 0x86);
+    }
+}
+
+#[test]
+fn a_refusal_by_the_engine_is_a_connack_with_no_disconnect() {
+    let mut rig = Rig::new();
+    rig.request(&connect(5, 2, &[], &[&counted("me")]));
+    let connack = only!(Connack, rig.reply(Err(Refusal::new(RefusalKind::NotFound, "no\0host"))));
+    assert_eq!(connack.reason_code as u8, 0x87);
+    assert_eq!(connack.properties.reason_string.as_deref(), Some("no?host"));
+    assert!(rig.serve().is_empty());
+    rig.farewell();
+}
+
+#[test]
+fn a_bad_version_5_connect_gets_its_reason_code() {
+    let id = counted("me");
+    let will = |topic: &str| [&id[..], &[0], &counted(topic), &counted("")].concat();
+    for (code, flags, properties, payload) in [
+        (0x81, 0x03, "", id.clone()),
+        (0x81, 0x0A, "", id.clone()),
+        (0x81, 0x22, "", id.clone()),
+        (0x81, 0x1E, "", will("t")),
+        (0x81, 0x06, "", will("t/#")),
+        (0x82, 0x06, "", will("")),
+        (0x90, 0x06, "", will("$delayed/x/t")),
+        (0x81, 0x82, "", id.clone()),
+        (0x81, 0x02, "", [&id[..], &[0]].concat()),
+        (0x81, 0x02, "", counted("a\0")),
+        (0x81, 0x02, "23 0001", id.clone()),
+        (0x82, 0x02, "21 0000", id.clone()),
+        (0x82, 0x02, "27 00000000", id.clone()),
+        (0x82, 0x02, "17 02", id.clone()),
+        (0x82, 0x02, "21 0001 21 0001", id.clone()),
+        (0x82, 0x02, "16 0000", id.clone()),
+        (0x8C, 0x02, "15 0001 61", id.clone()),
+        (0x83, 0x02, "27 00000008", id.clone()),
+    ] {
+        let packet = connect(5, flags, &hex(properties), &[&payload]);
+        assert_eq!(only!(Connack, refusal(&packet)).reason_code as u8, code, "{packet:02x?}");
+    }
+}
+
+#[test]
+fn an_unknown_version_is_told_and_other_bad_beginnings_are_not() {
+    assert_eq!(refusal(&connect(6, 2, &[], &[&counted("me")])), hex("2002 0001"));
+    let password_alone = connect(4, 0x42, &[], &[&counted("me"), &counted("")]);
+    let unknown_name = packet(0x10, &[&counted("HTTP"), &hex("04 02 0000 0000")]);
+    for bytes in [password_alone, unknown_name, b"G".to_vec(), hex("10 FFFFFFFF"), hex("10 808004")]
+    {
+        assert!(refusal(&bytes).is_empty());
+    }
+}
+
+#[test]
+fn an_oversized_connect_is_refused_before_it_is_gathered() {
+    let connack = only!(Connack, refusal(&hex("10 808004 0004 4D515454 05")));
+    assert_eq!(connack.reason_code as u8, 0x95);
+}
+
+#[test]
+fn the_connack_states_the_limits_and_answers_only_what_was_asked() {
+    let terms = |properties: &str| {
+        let packet = connect(5, 2, &hex(properties), &[&counted("a+b")]);
+        only!(Connack, Rig::new().exchange(&packet)).properties
+    };
+    let expected = mqtt_proto::v5::ConnackProperties {
+        topic_alias_max: Some(limits::INBOUND_ALIASES),
+        max_packet_size: Some(limits::PUBLISH_BYTES as u32),
+        ..Default::default()
+    };
+    assert_eq!(terms(""), expected);
+    assert_eq!(terms("19 01").response_info.as_deref(), Some("reply/a%2Bb"));
+    assert_eq!(terms("19 01  27 00000010"), expected);
+}
+
+#[test]
+fn server_keep_alive_replaces_none_or_a_longer_one() {
+    for (asked_s, given_s) in [(0, Some(4)), (5, Some(4)), (4, None)] {
+        let mut rig = Rig::new();
+        rig.connection =
+            Connection::new(START, 0).with_longest_keep_alive(NonZeroU16::new(4).unwrap());
+        let packet = packet(0x10, &[&counted("MQTT"), &[5, 2, 0, asked_s, 0], &counted("me")]);
+        assert_eq!(only!(Connack, rig.exchange(&packet)).properties.server_keep_alive, given_s);
+        rig.now = START.after(6000);
+        rig.turn(|connection, turn| connection.tick(START, turn));
+        assert_eq!(only!(Disconnect, rig.serve()).reason_code as u8, 0x8D);
+    }
+}
