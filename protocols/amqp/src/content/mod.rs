@@ -1,0 +1,107 @@
+//! Messages between AMQP's content frames (4.2.6) and the model's encoding.
+//!
+//! A content header lists the properties that it has, in the order of [`FIELDS`]:
+//!
+//! ```text
+//! class: u16 | weight: u16 | body size: u64 | flags: u16, first field highest | fields
+//! ```
+//!
+//! What an AMQP client sent comes out byte for byte, save for `BCC`, `x-delay`, `x-mqtt-client-id`
+//! and direct reply-to. To that end a header that sets a neutral property stays a header too, and
+//! the property is not shown to AMQP consumers a second time.
+
+mod correlation;
+mod inbound;
+mod outbound;
+mod table;
+
+use braidmq_model::{Key, Kind};
+
+pub(crate) use self::inbound::{ContentHeader, PublishMethod, Publisher};
+pub(crate) use self::outbound::{Content, Progress};
+
+const BASIC_CLASS: [u8; 2] = amq_protocol::protocol::basic::CLASS_ID.to_be_bytes();
+
+/// The properties of class `basic`. Text stands for a short string.
+const FIELDS: [(Key, Kind); 14] = [
+    (Key::ContentType, Kind::Text),
+    (Key::ContentEncoding, Kind::Text),
+    (Key::HeaderTable, Kind::Table),
+    (Key::DeliveryMode, Kind::U8),
+    (Key::Priority, Kind::U8),
+    (Key::Correlation, Kind::Text),
+    (Key::ReplyQueue, Kind::Text),
+    (Key::Expiration, Kind::Text),
+    (Key::MessageId, Kind::Text),
+    (Key::Timestamp, Kind::Time),
+    (Key::Type, Kind::Text),
+    (Key::UserId, Kind::Text),
+    (Key::AppId, Kind::Text),
+    (Key::ClusterId, Kind::Text),
+];
+
+/// The property flags of a content header, and an iterator over the places in [`FIELDS`] that
+/// they name.
+#[derive(Clone, Copy, Default)]
+struct Flags(u16);
+
+impl Flags {
+    /// The flags that stand for no field.
+    const UNUSED: u16 = u16::MAX >> FIELDS.len();
+
+    /// The flag of the field that holds `key`, or none.
+    #[inline]
+    fn of(key: Key) -> u16 {
+        const BY_KEY: [u16; 256] = {
+            let (mut flags, mut place) = ([0; 256], 0);
+            while place < FIELDS.len() {
+                flags[FIELDS[place].0 as usize] = 0x8000 >> place;
+                place += 1;
+            }
+            flags
+        };
+        BY_KEY[key as usize]
+    }
+
+    #[inline]
+    fn has(self, key: Key) -> bool {
+        self.0 & Self::of(key) != 0
+    }
+}
+
+impl Iterator for Flags {
+    type Item = usize;
+
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        let place = self.0.leading_zeros() as usize;
+        (place < FIELDS.len()).then(|| {
+            self.0 &= !(0x8000 >> place);
+            place
+        })
+    }
+}
+
+/// Bits in the value of [`Key::HeaderTable`]: the properties that a header set, and no field.
+mod derived {
+    pub const CORRELATION: u8 = 1;
+    pub const REPLY_SUBJECT: u8 = 2;
+}
+
+/// Headers with a meaning to the broker.
+mod header {
+    pub const BCC: &[u8] = b"BCC";
+    pub const CC: &[u8] = b"CC";
+    pub const CLIENT_ID: &[u8] = b"x-mqtt-client-id";
+    pub const CORRELATION: &[u8] = b"x-correlation-id";
+    pub const DELAY: &[u8] = b"x-delay";
+    pub const DELIVERY_COUNT: &[u8] = b"x-delivery-count";
+    pub const KEY: &[u8] = b"x-key";
+    pub const OMITTED: &[u8] = b"x-omitted-count";
+    pub const QOS: &[u8] = b"x-mqtt-qos";
+    pub const REPLY_TOPIC: &[u8] = b"x-reply-to-topic";
+    pub const RETAIN: &[u8] = b"x-mqtt-retain";
+    pub const STREAM_OFFSET: &[u8] = b"x-stream-offset";
+    pub const TAG: &[u8] = b"x-tag";
+    pub const TOPIC: &[u8] = b"x-mqtt-topic";
+}

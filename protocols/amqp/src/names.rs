@@ -1,0 +1,38 @@
+//! Names that clients give, and names that the broker makes up.
+
+use amq_protocol::types::ShortString;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use braidmq_model::subject;
+
+/// The pseudo-queue of direct reply-to.
+pub(crate) const REPLY_TO: &str = "amq.rabbitmq.reply-to";
+
+/// Starts the name of the queue that stands for [`REPLY_TO`] on one channel.
+pub(crate) const REPLY_QUEUE_PREFIX: &str = "amq.rabbitmq.reply-to.";
+
+/// A source of names that no other connection makes.
+pub(crate) struct Generator(fastrand::Rng);
+
+impl Generator {
+    pub fn new(seed: u64) -> Self {
+        Self(fastrand::Rng::with_seed(seed))
+    }
+
+    /// `prefix` and 22 more characters.
+    pub fn name(&mut self, prefix: &str) -> String {
+        let mut name = prefix.to_owned();
+        BASE64_URL_SAFE_NO_PAD.encode_string(self.0.u128(..).to_le_bytes(), &mut name);
+        name
+    }
+}
+
+/// The name of a queue or exchange. As in RabbitMQ, line breaks are dropped.
+pub(crate) fn resource(name: &ShortString) -> String {
+    name.as_str().replace(['\n', '\r'], "")
+}
+
+/// The subject of a routing or binding key.
+pub(crate) fn subject_of(key: &str) -> String {
+    let swap = |character| u8::try_from(character).map_or(character, |b| subject::swap(b).into());
+    key.chars().map(swap).collect()
+}
