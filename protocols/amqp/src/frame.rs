@@ -86,6 +86,12 @@ pub(crate) fn take_short<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     input.split_off(..usize::from(length))
 }
 
+/// Whether every client can decode `bytes` as a short string.
+#[inline]
+pub(crate) fn is_text(bytes: &[u8]) -> bool {
+    bytes.is_ascii() || str::from_utf8(bytes).is_ok()
+}
+
 /// Takes a long string or a table off the front of `input`.
 #[inline]
 pub(crate) fn take_long<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {

@@ -8,7 +8,10 @@ use crate::fault::{Code, Fault};
 use crate::frame::FrameWriter;
 use crate::method::MethodId;
 
-const MECHANISMS: &str = "PLAIN AMQPLAIN";
+const MECHANISMS: &str = "PLAIN AMQPLAIN ANONYMOUS";
+
+/// The name and password of a client that has no login of its own.
+const GUEST: &[u8] = b"guest";
 
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
@@ -75,6 +78,7 @@ pub(crate) fn authenticate(start: &StartOk) -> Result<Box<[u8]>, Fault> {
     let credentials = match mechanism {
         "PLAIN" => plain(start.response.as_bytes()),
         "AMQPLAIN" => amqplain(start.response.as_bytes()),
+        "ANONYMOUS" => Some((GUEST, GUEST)),
         _ => {
             let text = format!("unknown authentication mechanism '{mechanism}', use {MECHANISMS}");
             return Err(Fault::new(Code::CommandInvalid, text));
@@ -91,7 +95,7 @@ pub(crate) fn authenticate(start: &StartOk) -> Result<Box<[u8]>, Fault> {
 
 /// Who gets in while the broker is in open mode.
 fn admits(user: &[u8], password: &[u8]) -> bool {
-    user == b"guest" && password == b"guest"
+    user == GUEST && password == GUEST
 }
 
 /// `identity NUL user NUL password` (RFC 4616). As in RabbitMQ, the identity has no effect.

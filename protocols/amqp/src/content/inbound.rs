@@ -6,9 +6,9 @@ use braidmq_model::{
     Address, Envelope, Key, Kind, MessageWriter, Origin, Property, Qos, Timestamp, Value,
 };
 
-use super::{BASIC_CLASS, FIELDS, Flags, correlation, derived, table};
+use super::{BASIC_CLASS, FIELDS, Flags, correlation, derived, not_text, table};
 use crate::fault::{Code, Fault};
-use crate::frame::{SHORT_BYTES, take_long, take_short};
+use crate::frame::{SHORT_BYTES, is_text, take_long, take_short};
 use crate::limits::{FRAME_BYTES, TTL_MS};
 use crate::method::Method;
 use crate::names::REPLY_TO;
@@ -104,6 +104,9 @@ impl<'a> ContentHeader<'a> {
         out: &mut Vec<u8>,
     ) -> Result<(), Fault> {
         let (address, routing_key) = method.destination();
+        if !is_text(routing_key) {
+            return Err(not_text("routing key", routing_key));
+        }
         let mut buffer = [0; SHORT_BYTES];
         let mut envelope = Envelope {
             origin: Origin::Amqp,
@@ -202,6 +205,10 @@ fn inspect(
             if publisher.reply_queue.is_none() && value.bytes == REPLY_TO.as_bytes() =>
         {
             Err(Fault::precondition("fast reply consumer does not exist"))
+        }
+        // Applications do put raw bytes in a correlation id, and expect them back.
+        _ if value.kind == Kind::Text && key != Key::Correlation && !is_text(value.bytes) => {
+            Err(not_text(&format!("property {key:?}"), value.bytes))
         }
         _ => Ok(()),
     }

@@ -19,6 +19,7 @@ use braidmq_model::{Key, Kind};
 
 pub(crate) use self::inbound::{ContentHeader, PublishMethod, Publisher};
 pub(crate) use self::outbound::{Content, Progress};
+use crate::fault::Fault;
 
 const BASIC_CLASS: [u8; 2] = amq_protocol::protocol::basic::CLASS_ID.to_be_bytes();
 
@@ -80,6 +81,13 @@ impl Iterator for Flags {
             place
         })
     }
+}
+
+/// Some clients drop the connection on a short string that is not UTF-8. Passing one on would let
+/// a publisher block their queue.
+#[cold]
+fn not_text(what: &str, bytes: &[u8]) -> Fault {
+    Fault::precondition(format!("invalid message: {what} '{}' is not UTF-8", bytes.escape_ascii()))
 }
 
 /// Bits in the value of [`Key::HeaderTable`]: the properties that a header set, and no field.

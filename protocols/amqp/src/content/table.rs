@@ -2,12 +2,17 @@
 
 use braidmq_model::limits::DELAY_MS;
 use braidmq_model::{BadValue, Envelope, Key, Kind, MessageWriter, Property, Qos, Value, subject};
+use smallvec::SmallVec;
 
-use super::{Flags, derived, header};
+use super::{Flags, derived, header, not_text};
 use crate::fault::{Code, Fault};
+use crate::frame::is_text;
 
 /// The most bytes in a subject or in correlation data.
 const NAME_BYTES: usize = u16::MAX as usize;
+
+/// A few subjects, on the stack.
+type Subjects = SmallVec<[u8; 512]>;
 
 /// Checks `table`, and sets what its headers say of the envelope. Of repeats, the last counts.
 pub(super) fn inspect(table: Value<'_>, envelope: &mut Envelope<'_>) -> Result<(), Fault> {
@@ -17,6 +22,7 @@ pub(super) fn inspect(table: Value<'_>, envelope: &mut Envelope<'_>) -> Result<(
         Fault::new(code, format!("invalid message headers: {bad}"))
     })?;
     for (name, value) in table.fields() {
+        check_names(name, value)?;
         let invalid = |expected: &str| {
             let text = value.to_text().map(|text| format!(" '{text}'")).unwrap_or_default();
             let (name, kind) = (name.escape_ascii(), value.kind);
@@ -48,11 +54,23 @@ pub(super) fn inspect(table: Value<'_>, envelope: &mut Envelope<'_>) -> Result<(
     Ok(())
 }
 
+/// Checks a header's name, and the names in the tables that its validated value holds.
+fn check_names(name: &[u8], value: Value<'_>) -> Result<(), Fault> {
+    if !is_text(name) {
+        return Err(not_text("header name", name));
+    }
+    match value.kind {
+        Kind::Table => value.fields().try_for_each(|(name, inner)| check_names(name, inner)),
+        Kind::Array => value.items().try_for_each(|inner| check_names(&[], inner)),
+        _ => Ok(()),
+    }
+}
+
 /// Stores the headers of an inspected `table`, and the properties that they set. `flags` are those
 /// of its content header. Returns the [`derived`] bits.
 pub(super) fn store(table: Value<'_>, flags: Flags, writer: &mut MessageWriter<'_>) -> u8 {
     let (mut key, mut tag, mut correlation, mut reply_key) = (None, None, None, None);
-    let mut extra_subjects = Vec::new();
+    let mut extra_subjects = Subjects::new();
     for (name, value) in table.fields() {
         let is_name = matches!(value.kind, Kind::Text | Kind::Binary)
             && (1..=NAME_BYTES).contains(&value.bytes.len());
@@ -96,7 +114,7 @@ pub(super) fn store(table: Value<'_>, flags: Flags, writer: &mut MessageWriter<'
         bits |= derived::CORRELATION;
     }
     if let Some(key) = reply_key {
-        let subject: Vec<u8> = key.iter().copied().map(subject::swap).collect();
+        let subject: Subjects = key.iter().copied().map(subject::swap).collect();
         writer.property(Property::new(Key::ReplySubject, Value::text(&subject)));
         bits |= derived::REPLY_SUBJECT;
     }
@@ -108,11 +126,11 @@ pub(super) fn store(table: Value<'_>, flags: Flags, writer: &mut MessageWriter<'
 }
 
 /// Appends the routing keys in `array` as subjects. As in RabbitMQ, other items are ignored.
-fn put_subjects(array: Value<'_>, out: &mut Vec<u8>) {
+fn put_subjects(array: Value<'_>, out: &mut Subjects) {
     for key in array.items().filter(|key| key.kind == Kind::Text && key.bytes.len() <= NAME_BYTES) {
-        key.put_field(out);
-        let start = out.len() - key.bytes.len();
-        out[start..].iter_mut().for_each(|byte| *byte = subject::swap(*byte));
+        out.push(Kind::Text as u8);
+        out.extend_from_slice(&(key.bytes.len() as u32).to_be_bytes());
+        out.extend(key.bytes.iter().copied().map(subject::swap));
     }
 }
 

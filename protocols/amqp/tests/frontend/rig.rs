@@ -1,0 +1,240 @@
+//! A connection under a virtual clock, with a stand-in for the engine that grants everything.
+
+use std::mem::take;
+
+use braidmq_amqp::Connection;
+use braidmq_model::*;
+
+use crate::frames::*;
+
+pub const START: Timestamp = Timestamp(1_000_000_000);
+pub const ONE: ChannelId = ChannelId(1);
+
+pub struct Rig {
+    pub connection: Connection,
+    pub now: Timestamp,
+    pub commands: Commands,
+    pub output: Vec<u8>,
+    /// Input that the connection has not consumed.
+    pub unread: Vec<u8>,
+    /// How many commands [`Rig::answer`] has answered.
+    served: usize,
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        Self {
+            connection: Connection::new(START, 0xABC),
+            now: START,
+            commands: Commands::default(),
+            output: Vec::new(),
+            unread: Vec::new(),
+            served: 0,
+        }
+    }
+
+    /// A connection with channel 1 open.
+    pub fn open() -> Self {
+        Self::tuned(0, 0, 0)
+    }
+
+    pub fn tuned(channel_max: u16, frame_max: u32, heartbeat: u16) -> Self {
+        let mut rig = Self::new();
+        rig.exchange(&handshake(channel_max, frame_max, heartbeat));
+        assert_eq!(rig.call(method!(channel::Open)), methods([method!(channel::OpenOk)]));
+        rig.take_commands();
+        rig
+    }
+
+    /// Starts the consumer `c` on channel 1.
+    pub fn consuming(mut self) -> Self {
+        self.call(method!(basic::Consume { queue: "q".into(), consumer_tag: "c".into() }));
+        self.take_commands();
+        self
+    }
+
+    pub fn turn<T>(&mut self, act: impl FnOnce(&mut Connection, &mut Turn<'_>) -> T) -> T {
+        let (commands, output) = (&mut self.commands, &mut self.output);
+        let connection = ConnectionId::new(0, 0);
+        act(&mut self.connection, &mut Turn { now: self.now, connection, commands, output })
+    }
+
+    pub fn status(&self) -> Status {
+        self.connection.status()
+    }
+
+    /// Offers the unread input and `bytes`.
+    pub fn feed(&mut self, bytes: &[u8]) {
+        let mut input = take(&mut self.unread);
+        input.extend_from_slice(bytes);
+        let consumed = self.turn(|connection, turn| connection.receive(&input, turn));
+        input.drain(..consumed);
+        self.unread = input;
+    }
+
+    /// Takes all that was written.
+    pub fn written(&mut self) -> Vec<AMQPFrame> {
+        decode(&take(&mut self.output))
+    }
+
+    /// Hands over a run of events, which may point at `message`.
+    pub fn handle(&mut self, message: &[u8], list: impl IntoIterator<Item = Event>) {
+        let events = batch(message);
+        self.turn(|connection, turn| {
+            list.into_iter().for_each(|event| connection.handle(&event, &events, turn));
+            connection.flush(turn);
+        });
+    }
+
+    pub fn events(&mut self, list: impl IntoIterator<Item = Event>) -> Vec<AMQPFrame> {
+        self.handle(&[], list);
+        self.written()
+    }
+
+    /// Answers the commands so far, and offers the unread input again.
+    pub fn answer(&mut self) {
+        let commands = &self.commands.list[self.served..];
+        assert!(!commands.is_empty(), "the connection waits for nothing");
+        let answers: Vec<_> = commands.iter().filter_map(|(_, it)| grant(it)).collect();
+        self.served = self.commands.list.len();
+        self.handle(&[], answers);
+        self.feed(&[]);
+    }
+
+    /// Answers until no command is left.
+    pub fn serve(&mut self) {
+        while self.served < self.commands.list.len() {
+            self.answer();
+        }
+    }
+
+    pub fn exchange(&mut self, bytes: &[u8]) -> Vec<AMQPFrame> {
+        self.feed(bytes);
+        self.serve();
+        self.written()
+    }
+
+    /// Sends a method on channel 1, and returns the answer.
+    pub fn call(&mut self, method: AMQPClass) -> Vec<AMQPFrame> {
+        self.exchange(&on(1, method))
+    }
+
+    pub fn take_commands(&mut self) -> Vec<Command> {
+        self.served = 0;
+        take(&mut self.commands.list).into_iter().map(|(_, command)| command).collect()
+    }
+
+    /// The only command that `bytes` lead to, unanswered.
+    pub fn command(&mut self, bytes: &[u8]) -> Command {
+        self.take_commands();
+        self.feed(bytes);
+        let [command] = self.take_commands().try_into().expect("one command");
+        command
+    }
+
+    pub fn request(&mut self, method: AMQPClass) -> Request {
+        match self.command(&on(1, method)) {
+            Command::Request(ONE, request) => *request,
+            other => panic!("expected a request, got {other:?}"),
+        }
+    }
+
+    /// The message that a publish stores.
+    pub fn store(&mut self, bytes: &[u8]) -> Vec<u8> {
+        match self.command(bytes) {
+            Command::Publish(publish) => self.message(&publish).to_vec(),
+            other => panic!("expected a publish, got {other:?}"),
+        }
+    }
+
+    pub fn message(&self, publish: &Publish) -> &[u8] {
+        &self.commands.messages[publish.start as usize..][..publish.length as usize]
+    }
+
+    /// Why the connection ended. Its one `Close` must be its last command.
+    pub fn farewell(&self) -> &str {
+        let closes = self.commands.list.iter().filter(|(_, it)| matches!(it, Command::Close(_)));
+        assert_eq!((closes.count(), self.status()), (1, Status::Closing));
+        match self.commands.list.last() {
+            Some((_, Command::Close(farewell))) => &farewell.reason,
+            other => panic!("{other:?} follows the close"),
+        }
+    }
+
+    /// Lets time pass, with the client last heard at `heard`.
+    pub fn tick(&mut self, ms: u64, heard: Timestamp) -> Vec<AMQPFrame> {
+        self.now = self.now.after(ms);
+        self.turn(|connection, turn| connection.tick(heard, turn));
+        self.exchange(&[])
+    }
+
+    pub fn deliver(&mut self, message: &[u8], details: Delivery) -> Vec<AMQPFrame> {
+        self.handle(message, [delivery(message, details)]);
+        self.written()
+    }
+
+    /// The properties with which the first consumer gets `message`.
+    pub fn show(&mut self, message: &[u8]) -> AMQPProperties {
+        content(&self.deliver(message, Delivery::default())).0
+    }
+}
+
+fn grant(command: &Command) -> Option<Event> {
+    match command {
+        Command::Publish(publish) if publish.assurance != Assurance::None => {
+            Some(receipt(publish.channel, publish.token, Outcome::Accepted))
+        }
+        Command::Request(channel, request) => {
+            use TopologyRequest::{DeclareQueue, DeleteQueue, Purge};
+            let granted = match &**request {
+                Request::Topology(DeclareQueue { .. }) => {
+                    Reply::Queue { messages: 3, consumers: 2 }
+                }
+                Request::Topology(DeleteQueue { .. } | Purge { .. }) => Reply::Count(3),
+                Request::Consumer(ConsumerRequest::Get { .. }) => Reply::Empty,
+                _ => Reply::Done,
+            };
+            Some(reply(*channel, granted))
+        }
+        Command::Close(_) => Some(Event::Released),
+        _ => None,
+    }
+}
+
+pub fn reply(channel: ChannelId, reply: Reply) -> Event {
+    Event::Reply(channel, Box::new(Ok(reply)))
+}
+
+pub fn refusal(channel: ChannelId, kind: RefusalKind) -> Event {
+    Event::Reply(channel, Box::new(Err(Refusal::new(kind, "the cause"))))
+}
+
+pub fn receipt(channel: ChannelId, token: u64, outcome: Outcome) -> Event {
+    Event::Receipt(Receipt { channel, token, id: MessageId(1), outcome })
+}
+
+pub fn batch(message: &[u8]) -> Events {
+    Events { chunks: vec![message.to_vec().into()], ..Events::default() }
+}
+
+pub fn span(message: &[u8]) -> Span {
+    Span { chunk: 0, start: 0, length: message.len() as u32 }
+}
+
+/// A delivery on channel 1.
+pub fn delivery(message: &[u8], details: Delivery) -> Event {
+    Event::Delivery(Delivery { message: span(message), channel: ONE, ..details })
+}
+
+/// The envelope of a message from MQTT, at QoS 1.
+pub fn foreign(subject: &[u8]) -> Envelope<'_> {
+    Envelope { subject, qos: Qos::AtLeastOnce, time: START, ..Envelope::default() }
+}
+
+pub fn message(envelope: Envelope<'_>, properties: &[Property<'_>], body: &[u8]) -> Vec<u8> {
+    let mut out = Vec::new();
+    let mut writer = MessageWriter::new(&mut out, &envelope);
+    properties.iter().for_each(|&property| writer.property(property));
+    writer.finish(body);
+    out
+}
