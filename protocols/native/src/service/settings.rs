@@ -1,0 +1,148 @@
+//! Settings and states, between the schema's form and the model's. The schema's defaults are
+//! filled in here.
+
+use braidmq_model::{
+    Filter, GroupInfo, GroupMode, GroupName, GroupSettings, Ladder, Reply, Retention, Start,
+    Timestamp, TopicInfo, TopicSettings, TransactionState,
+};
+
+use crate::limits::{GROUP_BYTES, NAME_BYTES, QUEUES, TOPIC_BYTES};
+use crate::v1::{self, Error};
+
+const LADDER_STEPS: usize = 256;
+
+fn unless_zero(value: u64) -> Option<u64> {
+    (value != 0).then_some(value)
+}
+
+/// The name of a dead-letter topic holds two others, so it may be longer.
+pub(super) fn check_names(topic: &str, group: &str) -> Result<(), Error> {
+    let longest = if topic.starts_with("$dead/") { NAME_BYTES } else { TOPIC_BYTES };
+    Error::check_size("the topic's name", topic.len(), longest)?;
+    Error::check_size("the group's name", group.len(), GROUP_BYTES)
+}
+
+pub(super) fn filter(filter: Option<v1::Filter>) -> Option<Filter> {
+    Some(match filter?.kind? {
+        v1::filter::Kind::Tags(tags) => Filter::Tags(tags),
+        v1::filter::Kind::Sql(sql) => Filter::Sql(sql),
+    })
+}
+
+pub(super) fn start(start: Option<v1::Start>) -> Start {
+    match start.and_then(|start| start.place) {
+        None | Some(v1::start::Place::Last(false)) => Start::First,
+        Some(v1::start::Place::Last(true)) => Start::Last,
+        Some(v1::start::Place::Offset(offset)) => Start::Offset(offset),
+        Some(v1::start::Place::TimeMs(ms)) => Start::Time(Timestamp(ms)),
+    }
+}
+
+pub(super) fn group_name(name: Option<v1::GroupName>) -> GroupName {
+    let v1::GroupName { topic, group } = name.unwrap_or_default();
+    GroupName { topic, group }
+}
+
+pub(super) fn topic_settings(given: v1::TopicSettings) -> Result<TopicSettings, Error> {
+    if given.queues > QUEUES {
+        return Err(Error::invalid(format!("{} queues are over {QUEUES}", given.queues)));
+    }
+    Ok(TopicSettings {
+        queues: given.queues.max(1) as u16,
+        captures: given.captures.map(|captures| captures.filters),
+        retention: Retention {
+            age_ms: given.retention_ms.map_or(Retention::default().age_ms, unless_zero),
+            bytes: unless_zero(given.retention_bytes),
+            drop_unread: given.drop_unread,
+        },
+    })
+}
+
+pub(super) fn topic(info: TopicInfo) -> v1::Topic {
+    let TopicSettings { queues, captures, retention } = info.settings;
+    let settings = v1::TopicSettings {
+        queues: queues.into(),
+        captures: captures.map(|filters| v1::Captures { filters }),
+        retention_ms: Some(retention.age_ms.unwrap_or(0)),
+        retention_bytes: retention.bytes.unwrap_or(0),
+        drop_unread: retention.drop_unread,
+    };
+    let queues = info.queues.iter().map(|held| v1::Offsets { first: held.start, next: held.end });
+    v1::Topic {
+        name: info.name,
+        settings: Some(settings),
+        queues: queues.collect(),
+        bytes: info.bytes,
+    }
+}
+
+pub(super) fn group_settings(given: v1::GroupSettings) -> Result<GroupSettings, Error> {
+    let mode = match v1::GroupMode::try_from(given.mode) {
+        Ok(v1::GroupMode::Shared) => GroupMode::Shared,
+        Ok(v1::GroupMode::Broadcast) => GroupMode::Broadcast,
+        Ok(v1::GroupMode::Ordered) => GroupMode::Ordered,
+        Err(_) => return Err(Error::invalid(format!("group mode {} is unknown", given.mode))),
+    };
+    if given.ladder_ms.len() > LADDER_STEPS {
+        return Err(Error::invalid(format!("the ladder has over {LADDER_STEPS} steps")));
+    }
+    let default = GroupSettings::default();
+    Ok(GroupSettings {
+        mode,
+        filter: filter(given.filter),
+        ladder: if given.ladder_ms.is_empty() { default.ladder } else { Ladder(given.ladder_ms) },
+        retries: given.retries.unwrap_or(default.retries),
+        lease_ms: unless_zero(given.lease_ms).unwrap_or(default.lease_ms),
+        idle_ms: unless_zero(given.idle_ms),
+        paused: given.paused,
+    })
+}
+
+pub(super) fn group(info: GroupInfo) -> v1::Group {
+    let GroupSettings { mode, filter, ladder, retries, lease_ms, idle_ms, paused } = info.settings;
+    let mode = match mode {
+        GroupMode::Shared => v1::GroupMode::Shared,
+        GroupMode::Broadcast => v1::GroupMode::Broadcast,
+        GroupMode::Ordered => v1::GroupMode::Ordered,
+    };
+    let settings = v1::GroupSettings {
+        mode: mode.into(),
+        filter: filter.map(|filter| match filter {
+            Filter::Tags(tags) => v1::Filter::tags(tags),
+            Filter::Sql(sql) => v1::Filter::sql(sql),
+        }),
+        ladder_ms: ladder.0,
+        retries: Some(retries),
+        lease_ms,
+        idle_ms: idle_ms.unwrap_or(0),
+        paused,
+    };
+    v1::Group {
+        dead_letter_topic: info.name.dead_letter_topic(),
+        topic: info.name.topic,
+        name: info.name.group,
+        settings: Some(settings),
+        version: info.version,
+        members: info.members,
+        lag: info.lag,
+        leased: info.leased,
+        retrying: info.retrying,
+    }
+}
+
+pub(super) fn transaction_state(state: TransactionState) -> v1::TransactionState {
+    match state {
+        TransactionState::Prepared => v1::TransactionState::Prepared,
+        TransactionState::Parked => v1::TransactionState::Parked,
+        TransactionState::Committed => v1::TransactionState::Committed,
+        TransactionState::RolledBack => v1::TransactionState::RolledBack,
+    }
+}
+
+pub(super) fn transaction_result(id: String, reply: &Reply) -> v1::TransactionResult {
+    let state = match reply {
+        Reply::Transaction(state) => transaction_state(*state),
+        _ => v1::TransactionState::Unspecified,
+    };
+    v1::TransactionResult { id, state: state.into(), error: None }
+}
