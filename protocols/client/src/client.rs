@@ -1,0 +1,146 @@
+//! Where the broker is, and how to reach it again.
+
+use std::time::{Duration, Instant};
+
+use braidmq_native::v1::messaging_client::MessagingClient;
+use braidmq_native::{VHOST_KEY, limits};
+use tonic::Request;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::{Channel, Endpoint};
+
+use crate::{Admin, Consumer, ConsumerOptions, Error, ErrorKind, Producer, ProducerOptions};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// A response holds a full batch, and then one message that conversion may have made larger.
+pub(crate) const RESPONSE_BYTES: usize = 2 * limits::BATCH_BYTES;
+
+/// The settings of a [`Client`].
+#[derive(Clone, Debug)]
+pub struct ClientOptions {
+    /// The virtual host to work in; by default `/`.
+    pub vhost: String,
+    /// How long the broker may be out of reach before a producer's sends or a consumer's receive
+    /// fail with [`ErrorKind::Unavailable`]; by default a minute. Both can still be used then.
+    pub patience: Duration,
+}
+
+impl Default for ClientOptions {
+    fn default() -> Self {
+        Self { vhost: "/".into(), patience: Duration::from_secs(60) }
+    }
+}
+
+/// A broker. Each producer and consumer gets a connection of its own, so none holds up another.
+#[derive(Clone, Debug)]
+pub struct Client {
+    endpoint: Endpoint,
+    pub(crate) calls: Channel,
+    vhost: AsciiMetadataValue,
+    patience: Duration,
+}
+
+impl Client {
+    /// Connects to the native listener at `address`, given as `HOST:PORT`.
+    pub async fn connect(address: impl ToString) -> Result<Self, Error> {
+        Self::connect_with(address, ClientOptions::default()).await
+    }
+
+    /// Like [`connect`](Self::connect), with other settings.
+    pub async fn connect_with(
+        address: impl ToString,
+        options: ClientOptions,
+    ) -> Result<Self, Error> {
+        let address = address.to_string();
+        let endpoint = Endpoint::from_shared(format!("http://{address}"))
+            .ok()
+            .filter(|endpoint| endpoint.uri().port().is_some() && !address.contains('/'))
+            .ok_or_else(|| Error::invalid(format!("the address {address:?} is not HOST:PORT")))?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .initial_stream_window_size(limits::HTTP2_WINDOW_BYTES)
+            .initial_connection_window_size(limits::HTTP2_WINDOW_BYTES)
+            .max_frame_size(limits::HTTP2_FRAME_BYTES);
+        let vhost = options.vhost.as_bytes().try_into();
+        let vhost = vhost.map_err(|_| Error::invalid("the vhost has a control character"))?;
+        let calls = dial(&endpoint).await?;
+        Ok(Self { endpoint, calls, vhost, patience: options.patience })
+    }
+
+    /// Opens a producer.
+    pub async fn producer(&self, options: ProducerOptions) -> Result<Producer, Error> {
+        Producer::open(self.clone(), options).await
+    }
+
+    /// Joins a consumer group. The topic and the group are made on first use.
+    pub async fn consumer(&self, options: ConsumerOptions) -> Result<Consumer, Error> {
+        Consumer::join(self.clone(), options).await
+    }
+
+    /// The calls about topics, groups, timers and transactions.
+    pub fn admin(&self) -> Admin {
+        Admin::new(self.clone())
+    }
+
+    pub(crate) fn request<T>(&self, content: T) -> Request<T> {
+        let mut request = Request::new(content);
+        request.metadata_mut().insert(VHOST_KEY, self.vhost.clone());
+        request
+    }
+
+    /// A new connection, for one stream.
+    pub(crate) async fn messaging(&self) -> Result<MessagingClient<Channel>, Error> {
+        let channel = dial(&self.endpoint).await?;
+        Ok(MessagingClient::new(channel).max_decoding_message_size(RESPONSE_BYTES))
+    }
+
+    pub(crate) fn outage(&self) -> Outage {
+        Outage { since: Instant::now(), patience: self.patience, pause: FIRST_PAUSE }
+    }
+}
+
+async fn dial(endpoint: &Endpoint) -> Result<Channel, Error> {
+    endpoint.connect().await.map_err(|error| {
+        let first: &dyn std::error::Error = &error;
+        let cause = std::iter::successors(Some(first), |error| error.source()).last();
+        let address = endpoint.uri().authority().map_or("", |authority| authority.as_str());
+        let text = format!("cannot reach the broker at {address}: {}", cause.unwrap_or(first));
+        Error::new(ErrorKind::Unavailable, text)
+    })
+}
+
+/// The broker has ended a stream that the client had not.
+pub(crate) fn ended_early() -> Error {
+    Error::new(ErrorKind::Unavailable, "the broker ended the stream")
+}
+
+/// A name that no other client picks.
+pub(crate) fn unique_name() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    // The standard library takes a hasher's keys from the operating system.
+    let keys = RandomState::new();
+    format!("{:016x}{:016x}", keys.hash_one(0), keys.hash_one(1))
+}
+
+/// A time in which the broker is out of reach.
+#[derive(Debug)]
+pub(crate) struct Outage {
+    since: Instant,
+    patience: Duration,
+    pause: Duration,
+}
+
+impl Outage {
+    pub(crate) fn is_too_long(&self) -> bool {
+        self.since.elapsed() >= self.patience
+    }
+
+    /// Waits before the next attempt: longer each time, and not in step with other clients.
+    pub(crate) async fn pause(&mut self) {
+        tokio::time::sleep(self.pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        self.pause = LONGEST_PAUSE.min(self.pause * 2);
+    }
+}
