@@ -1,0 +1,57 @@
+"""The AMQP suites: what each runs, leaves out and adapts."""
+
+import shutil
+
+from . import sources
+from .brokers import Broker
+from .running import ROOT, Result, Run, edit
+
+
+def pika(run: Run) -> list[Result]:
+    top = sources.PIKA.unpack(run.folder)
+    # `io_services_tests.py` resolves a public name, and needs no broker.
+    files = sorted({file.name for file in top.glob("tests/acceptance/*_test*.py")})
+    tests = [f"tests/acceptance/{file}" for file in files if file != "io_services_tests.py"]
+    with Broker("amqp") as broker:
+        port = broker.ports["amqp"]
+        edit(top / "tests/acceptance/blocking_adapter_test.py", "': 5672", f"': {port}")
+        edit(top / "tests/base/async_test_base.py", "port=5672", f"port={port}")
+        return run.pytest(top, *tests, BROKER_PORT=port)
+
+
+def aio_pika(run: Run) -> list[Result]:
+    top = sources.AIO_PIKA.unpack(run.folder)
+    shutil.copy(ROOT / "fixtures/aio_pika_docker.py", top / "tests/docker_client.py")
+    # These need TLS, or restart a container. `test_connection_refused` dials port 9999.
+    tests = ["tests", "--ignore=tests/test_amqps.py", "--ignore=tests/test_robust_recovery.py"]
+    tests += ["-k", "not test_connection_refused"]
+    if run.is_ci:
+        tests += ["--ignore=tests/test_amqp_robust_proxy.py"]
+    with Broker("amqp") as broker:
+        options = ("-p", "aiomisc_pytest", "-o", "log_cli=false")
+        return run.pytest(top, *options, *tests, BROKER_PORT=broker.ports["amqp"])
+
+
+def run_integration_tests(run: Run, source: sources.Source, *tests: str) -> list[Result]:
+    """kombu and py-amqp read the broker's address from the environment."""
+    top = source.unpack(run.folder)
+    with Broker("amqp") as broker:
+        port = broker.ports["amqp"]
+        address = {"RABBITMQ_HOST": "127.0.0.1", "RABBITMQ_5672_TCP": port, "BROKER_PORT": port}
+        return run.pytest(top, "-p", "pytest_rerunfailures", *tests, **address)
+
+
+def kombu(run: Run) -> list[Result]:
+    # The tests that are left out dial port 12345.
+    tests = ("t/integration/test_py_amqp.py", "-k", "not Failover and not test_failed_")
+    return run_integration_tests(run, sources.KOMBU, *tests)
+
+
+def py_amqp(run: Run) -> list[Result]:
+    # Some of the TLS tests dial a public host.
+    return run_integration_tests(run, sources.PY_AMQP, "t/integration/test_rmq.py", "-k", "not tls")
+
+
+def celery(run: Run) -> list[Result]:
+    with Broker("amqp") as broker:
+        return run.pytest(ROOT / "checks", "test_celery.py", BROKER_PORT=broker.ports["amqp"])

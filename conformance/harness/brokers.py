@@ -1,0 +1,87 @@
+"""The broker under test, on free loopback ports: BraidMQ, or a peer for comparison.
+
+The environment names it, so that a suite's own fixtures can start it too.
+"""
+
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Self
+
+PATIENCE_S = 60
+
+
+class BrokerError(Exception):
+    """The broker did not start, or did not end well."""
+
+
+class Broker:
+    """A started broker. `ports` has its listeners by the names of BraidMQ's flags."""
+
+    def __init__(self, protocol: str) -> None:
+        self.ports: dict[str, int] = {}
+        self.process: subprocess.Popen[bytes] | None = None
+        self.folder = tempfile.TemporaryDirectory(prefix="braidmq-conformance-")
+        self.log = Path(self.folder.name, "log")
+        try:
+            if protocol == "amqp" and (port := os.environ.get("RABBITMQ_PORT")):
+                self.ports["amqp"] = int(port)
+            elif protocol == "mqtt" and (program := os.environ.get("MOSQUITTO")):
+                self.start_mosquitto(program)
+            else:
+                self.start_braidmq({"mqtt", "amqp", "native", "http", protocol})
+        except BaseException:
+            if self.process:
+                self.process.kill()
+            raise
+
+    def start_braidmq(self, listeners: set[str]) -> None:
+        flags = [f"--{listener}=127.0.0.1:0" for listener in listeners]
+        self.spawn(os.environ["BRAIDMQ"], "serve", f"--data-dir={self.folder.name}/data", *flags)
+        for line in self.wait_for("\nready\n").splitlines():
+            listener, _, port = line.partition(" listening on 127.0.0.1:")
+            if listener in listeners:
+                self.ports[listener] = int(port)
+
+    def start_mosquitto(self, program: str) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.ports["mqtt"] = free.getsockname()[1]
+        self.spawn(program, "-p", str(self.ports["mqtt"]))
+        self.wait_for(" running\n")
+
+    def spawn(self, *command: str) -> None:
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+
+    def wait_for(self, text: str) -> str:
+        deadline = time.monotonic() + PATIENCE_S
+        while text not in (log := self.log.read_text()):
+            if not self.process or self.process.poll() is not None or time.monotonic() > deadline:
+                raise BrokerError(f"the broker did not start:\n{log}")
+            time.sleep(0.01)
+        return log
+
+    def stop(self) -> str:
+        """Ends the broker, checks that it was well to the last, and returns its log."""
+        status = 0
+        if self.process:
+            self.process.terminate()
+            try:
+                status = self.process.wait(PATIENCE_S)
+            except subprocess.TimeoutExpired:
+                self.process.kill()
+                status = self.process.wait()
+        log = self.log.read_text(errors="replace") if self.process else ""
+        self.folder.cleanup()
+        if status or "panicked at" in log:
+            raise BrokerError(f"the broker ended with status {status}:\n{log[-4000:]}")
+        return log
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
