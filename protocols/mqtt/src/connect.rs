@@ -83,12 +83,11 @@ impl Connection {
         }
         self.peer.wants_problems = number(Id::RequestProblemInformation) != Some(0);
 
-        let client_id = reader.string("the client identifier")?;
+        // As on Mosquitto, a client whose identity cannot be read is told nothing.
+        let client_id = reader.string("the client identifier").map_err(Fault::silent)?;
         let has = |flag| flags & flag != 0;
         let will = has(flag::WILL).then(|| self.read_will(flags, &mut reader)).transpose()?;
-        let user_name = if has(flag::USER_NAME) { reader.string("the user name")? } else { "" };
-        let password = if has(flag::PASSWORD) { reader.counted()? } else { &[] };
-        reader.finish()?;
+        let (user_name, password) = read_login(flags, reader).map_err(Fault::silent)?;
 
         refuse_enhanced_authentication(properties)?;
         let clean_start = has(flag::CLEAN_START);
@@ -238,6 +237,14 @@ impl Connection {
         self.close(Farewell { reason, discard_will, session_expiry_s }, turn);
         Ok(())
     }
+}
+
+/// The user name and password, which end a CONNECT. One that is not given is empty.
+fn read_login(flags: u8, mut reader: Reader<'_>) -> Result<(&str, &[u8])> {
+    let user_name = if flags & flag::USER_NAME != 0 { reader.string("the user name")? } else { "" };
+    let password = if flags & flag::PASSWORD != 0 { reader.counted()? } else { &[] };
+    reader.finish()?;
+    Ok((user_name, password))
 }
 
 /// MQTT-4.12.0-1, 3.1.2.11.10.

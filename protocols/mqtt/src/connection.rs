@@ -127,7 +127,14 @@ impl Connection {
     fn receive_packets(&mut self, input: &mut &[u8], turn: &mut Turn<'_>) -> Result<()> {
         let ceiling = turn.commands.messages.len() + input.len() + limits::EXPANSION_BYTES;
         while self.phase == Phase::Open {
-            let Some(header) = Header::peek(input)? else { break };
+            let Some(header) = Header::peek(input)? else {
+                return match input.first() {
+                    Some(first) if first & 0xF0 != kind::PUBLISH => {
+                        self.check_first_byte(first & 0xF0, first & 0x0F)
+                    }
+                    _ => Ok(()),
+                };
+            };
             self.check_header(header)?;
             let Some(packet) = input.split_off(..header.packet_bytes) else { break };
             let reader = Reader(&packet[header.header_bytes..]);
@@ -161,7 +168,7 @@ impl Connection {
         let limit = if header.kind == kind::PUBLISH {
             limits::PUBLISH_BYTES
         } else {
-            self.check_first_byte(header)?;
+            self.check_first_byte(header.kind, header.flags)?;
             limits::CONTROL_BYTES
         };
         if header.packet_bytes > limit {
@@ -175,13 +182,15 @@ impl Connection {
 
     /// Checks the type and flags of any packet but a PUBLISH.
     #[inline]
-    fn check_first_byte(&self, Header { kind, flags, .. }: Header) -> Result<()> {
+    fn check_first_byte(&self, kind: u8, flags: u8) -> Result<()> {
         match kind {
             kind::PUBACK..=kind::SUBSCRIBE
             | kind::UNSUBSCRIBE
             | kind::PINGREQ
             | kind::DISCONNECT => {}
             kind::CONNECT if self.phase == Phase::New => {}
+            // Of these packets' two faults, Mosquitto names the flags.
+            kind::SUBACK | kind::UNSUBACK if flags != 0 => return Err(wrong_flags()),
             kind::CONNECT => return Err(Fault::protocol("a second CONNECT was sent")), // MQTT-3.1.0-2
             kind::AUTH => return Err(Fault::protocol("AUTH was sent, but no method was agreed")),
             _ => return Err(Fault::protocol(format!("a client cannot send type {}", kind >> 4))),
@@ -192,7 +201,7 @@ impl Connection {
         if flags == fixed || is_lenient && (fixed == 0 || flags == fixed | DUP) {
             Ok(())
         } else {
-            Err(Fault::malformed("the reserved flags of the fixed header are wrong"))
+            Err(wrong_flags())
         }
     }
 
@@ -250,6 +259,11 @@ impl Connection {
             self.peer.put_explained(kind::DISCONNECT, &[fault.reason.0], &fault.text, &[], out);
         }
     }
+}
+
+#[cold]
+fn wrong_flags() -> Fault {
+    Fault::malformed("the reserved flags of the fixed header are wrong")
 }
 
 #[cold]

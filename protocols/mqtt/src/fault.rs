@@ -57,6 +57,8 @@ impl Reason {
 pub(crate) struct Fault {
     pub reason: Reason,
     pub text: Cow<'static, str>,
+    /// Whether a CONNECT with this fault is closed without a CONNACK.
+    pub is_silent: bool,
 }
 
 pub(crate) type Result<T> = std::result::Result<T, Fault>;
@@ -64,7 +66,7 @@ pub(crate) type Result<T> = std::result::Result<T, Fault>;
 impl Fault {
     #[cold]
     pub fn new(reason: Reason, text: impl Into<Cow<'static, str>>) -> Self {
-        Self { reason, text: text.into() }
+        Self { reason, text: text.into(), is_silent: false }
     }
 
     /// The packet cannot be parsed.
@@ -75,6 +77,11 @@ impl Fault {
     /// The packet parses, but breaks a rule.
     pub fn protocol(text: impl Into<Cow<'static, str>>) -> Self {
         Self::new(Reason::PROTOCOL_ERROR, text)
+    }
+
+    /// The same fault, for which a CONNECT gets no CONNACK, as 4.13.1 allows.
+    pub fn silent(self) -> Self {
+        Self { is_silent: true, ..self }
     }
 
     /// The engine's refusal, where `not_found` is the packet's code for a name that is unknown.

@@ -120,9 +120,6 @@ fn a_bad_version_5_connect_gets_its_reason_code() {
         (0x81, 0x06, "", will("t/#")),
         (0x82, 0x06, "", will("")),
         (0x90, 0x06, "", will("$delayed/x/t")),
-        (0x81, 0x82, "", id.clone()),
-        (0x81, 0x02, "", [&id[..], &[0]].concat()),
-        (0x81, 0x02, "", counted("a\0")),
         (0x81, 0x02, "23 0001", id.clone()),
         (0x82, 0x02, "21 0000", id.clone()),
         (0x82, 0x02, "27 00000000", id.clone()),
@@ -134,6 +131,20 @@ fn a_bad_version_5_connect_gets_its_reason_code() {
     ] {
         let packet = connect(5, flags, &hex(properties), &[&payload]);
         assert_eq!(only!(Connack, refusal(&packet)).reason_code as u8, code, "{packet:02x?}");
+    }
+}
+
+#[test]
+fn a_client_whose_identity_cannot_be_read_is_told_nothing() {
+    let (id, bad) = (counted("me"), counted("a\0"));
+    for (flags, payload) in [
+        (0x02, bad.clone()),
+        (0x82, [&id[..], &bad].concat()),
+        (0x82, id.clone()),
+        (0xC2, id.repeat(2)),
+        (0x02, id.repeat(2)),
+    ] {
+        assert!(refusal(&connect(5, flags, &[], &[&payload])).is_empty(), "{payload:02x?}");
     }
 }
 

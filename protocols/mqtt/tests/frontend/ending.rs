@@ -10,6 +10,9 @@ fn each_bad_packet_ends_the_connection_with_its_reason_code() {
     for (code, bytes, what) in [
         (0x82, "00 00", "reserved type"),
         (0x82, "0A C001", "reserved type, before its body"),
+        (0x82, "0A C0", "reserved type, before its length"),
+        (0x82, "90 04 0001 00 00", "SUBACK"),
+        (0x81, "91 04 0001 00 00", "flags on SUBACK"),
         (0x82, "10 00", "second CONNECT"),
         (0x82, "20 03 000000", "CONNACK"),
         (0x82, "D0 00", "PINGRESP"),
