@@ -1,1 +1,214 @@
-//! The store.
+//! The commit log, the queue indexes and the checkpoints. It knows no routing.
+//!
+//! One thread owns the [`Store`] and never waits for a write. Three workers do the disk work: the
+//! log's writer, its reader, and a keeper for all else. `docs/storage.md` describes the files.
+
+mod checkpoint;
+mod disk;
+mod error;
+mod format;
+mod index;
+mod log;
+mod options;
+mod position;
+mod runner;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+
+use braidmq_model::Timestamp;
+
+pub use self::checkpoint::Pins;
+use self::checkpoint::{Checkpoint, Chore, Keeper, Manifest, Schedule};
+use self::disk::Folder;
+pub use self::disk::{Access, Disk, DiskFile, FaultyDisk, FileDisk};
+use self::error::Result;
+pub use self::error::StoreError;
+pub use self::index::{Entry, Index, Pages};
+pub use self::log::Log;
+use self::log::{Loaded, Replay, Segments};
+pub use self::options::Options;
+pub use self::position::{Chunk, Location, Offset, Position};
+pub use self::runner::Runner;
+use self::runner::{Lane, Outbox, Report};
+
+/// How often unused memory is looked for.
+const SWEEP_MS: u64 = 900;
+/// After this many sweeps with no append, spare files are given back.
+const RESTING_SWEEPS: u64 = 2;
+
+/// An open data folder. Dropping it stops its threads and syncs nothing more.
+pub struct Store {
+    /// The commit log.
+    pub log: Log,
+    /// What every [`Index`] needs.
+    pub pages: Pages,
+    segments: Arc<Segments>,
+    keeper: Lane<Keeper>,
+    reports: Receiver<Report>,
+    schedule: Schedule,
+    /// The checkpoints whose positions are not yet committed.
+    checkpoints: VecDeque<Checkpoint>,
+    /// The loads that have finished since the last poll.
+    loaded: Vec<Loaded>,
+    swept_at: Timestamp,
+    failure: Option<StoreError>,
+}
+
+/// What a data folder held: a checkpoint, then the records after it.
+pub struct Recovery {
+    checkpoint: Option<Vec<u8>>,
+    replay: Replay,
+}
+
+impl Recovery {
+    /// The state in the newest sound checkpoint, if there is one.
+    pub fn take_checkpoint(&mut self) -> Option<Vec<u8>> {
+        self.checkpoint.take()
+    }
+
+    /// The next record after that checkpoint. A batch gives all of its records or none.
+    pub fn next_record(&mut self) -> Result<Option<(Position, &[u8])>> {
+        self.replay.next_record()
+    }
+}
+
+impl Store {
+    /// Opens a folder. Until [`resume`](Self::resume), only `pages` may be used.
+    pub fn open(disk: Arc<dyn Disk>, runner: Runner, options: Options) -> Result<(Self, Recovery)> {
+        let folder = Folder::open(disk)?;
+        let segments = Arc::new(Segments::open(folder.clone(), options.segment_bytes)?);
+        let (manifest, checkpoint) = Manifest::recover(&segments)?;
+        let replay = Replay::new(&segments, manifest.position, options.buffer_bytes / 2);
+        let state_bytes = checkpoint.as_ref().map_or(0, Vec::len);
+        let schedule = Schedule::new(manifest.position, state_bytes, &options);
+        let keeper = Keeper::new(segments.clone(), manifest, options.spare_segments);
+        let (sender, reports) = mpsc::channel();
+        let outbox = Outbox { reports: sender, runner };
+        let store = Self {
+            log: Log::new(segments.clone(), &outbox, &options)?,
+            pages: Pages::new(folder, options)?,
+            segments,
+            keeper: Lane::start(keeper, outbox)?,
+            reports,
+            schedule,
+            checkpoints: VecDeque::new(),
+            loaded: Vec::new(),
+            swept_at: Timestamp::default(),
+            failure: None,
+        };
+        Ok((store, Recovery { checkpoint, replay }))
+    }
+
+    /// Ends recovery: what it found is made durable, and appends go on in the place of a torn tail.
+    pub fn resume(&mut self, recovery: Recovery) -> Result {
+        self.log.resume(recovery.replay.finish()?);
+        self.submit_chores();
+        Ok(())
+    }
+
+    /// Takes in finished disk work: advances [`Log::committed`], and appends the tokens of
+    /// finished loads to `loaded`. After an error, every later call returns it too.
+    pub fn poll(&mut self, loaded: &mut Vec<u64>) -> Result {
+        self.take_reports()?;
+        self.log.trim_cache();
+        loaded.extend(self.loaded.drain(..).map(|load| self.log.keep(load)));
+        Ok(())
+    }
+
+    /// Seals a log that has gone idle and gives memory back. Call it at least once a second.
+    pub fn tick(&mut self, now: Timestamp) {
+        self.schedule.tick(now);
+        if now.0.abs_diff(self.swept_at.0) >= SWEEP_MS {
+            self.swept_at = now;
+            self.pages.sweep();
+            if self.log.sweep() >= RESTING_SWEEPS {
+                self.keeper.submit(Chore::Rest);
+            }
+        }
+    }
+
+    /// Whether it is time for a [`checkpoint`](Self::checkpoint). Never while one is under way.
+    #[inline]
+    pub fn checkpoint_due(&self, now: Timestamp) -> bool {
+        self.schedule.is_due(now, self.log.content_end())
+    }
+
+    /// An empty set of pins, to fill for a checkpoint.
+    pub fn pins(&self) -> Pins {
+        Pins::new(&self.segments.all(), self.log.committed().0)
+    }
+
+    /// Has `state` saved as of [`Log::end`], once that is committed. Whatever neither `pins` nor
+    /// those of the checkpoint before name may then be deleted.
+    pub fn checkpoint(&mut self, state: Vec<u8>, mut pins: Pins) {
+        self.log.seal();
+        let position = self.log.end().0;
+        // Naming the segment where the log ends lets recovery notice if that file is lost.
+        pins.pin_position(position - 1);
+        let open_page_file = self.pages.flush(|file| pins.page_files.contains(&file));
+        self.schedule.begin(position, state.len());
+        self.checkpoints.push_back(Checkpoint { position, state, pins, open_page_file });
+        self.submit_chores();
+    }
+
+    /// Seals, and blocks until all is durable and any checkpoint under way is published.
+    pub fn drain(&mut self) -> Result {
+        self.log.seal();
+        loop {
+            self.take_reports()?;
+            self.log.vouch();
+            if !self.log.is_syncing() && !self.schedule.is_under_way() {
+                return Ok(());
+            }
+            if !self.step(0) {
+                let report = self.reports.recv().expect("the workers outlive the store's wait");
+                self.take(report);
+            }
+        }
+    }
+
+    /// With [`Runner::Manual`], does one small piece of pending disk work, from the worker that
+    /// `choice` picks or else the next that has any. Returns false if there is none.
+    pub fn step(&mut self, choice: u64) -> bool {
+        self.submit_chores();
+        (0..3).any(|turn| match (choice % 3 + turn) % 3 {
+            0 => self.log.step_writer(),
+            1 => self.log.step_reader(),
+            _ => self.keeper.step(),
+        })
+    }
+
+    fn take_reports(&mut self) -> Result {
+        while let Ok(report) = self.reports.try_recv() {
+            self.take(report);
+        }
+        if let Some(error) = &self.failure {
+            return Err(error.clone());
+        }
+        self.submit_chores();
+        Ok(())
+    }
+
+    fn take(&mut self, report: Report) {
+        match report {
+            Report::Committed(end) => self.log.commit(end),
+            Report::SpareWanted => self.keeper.submit(Chore::PrepareSpare),
+            Report::Loaded(load) => self.loaded.push(load),
+            Report::PagesWritten => self.pages.written(),
+            Report::Checkpointed => self.schedule.finish(),
+            Report::Failed(error) => self.failure = self.failure.take().or(Some(error)),
+        }
+    }
+
+    fn submit_chores(&mut self) {
+        while let Some(write) = self.pages.next_write() {
+            self.keeper.submit(Chore::WritePages(write));
+        }
+        let committed = self.log.committed().0;
+        while let Some(ready) = self.checkpoints.pop_front_if(|next| next.position <= committed) {
+            self.keeper.submit(Chore::Checkpoint(Box::new(ready)));
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! A [`Disk`] whose errors name the file.
+
+use std::fmt::Display;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{Access, Disk, DiskFile};
+use crate::store::error::{Result, StoreError};
+
+/// Ends the name of a file that is still being made.
+const DRAFT: &str = ".draft";
+
+#[derive(Clone)]
+pub struct Folder(Arc<dyn Disk>);
+
+pub struct File {
+    file: Box<dyn DiskFile>,
+    path: PathBuf,
+}
+
+impl Folder {
+    /// Removes the drafts of an earlier process, and makes the names that it left durable.
+    pub fn open(disk: Arc<dyn Disk>) -> Result<Self> {
+        let folder = Self(disk);
+        for name in folder.list()?.iter().filter(|name| name.ends_with(DRAFT)) {
+            folder.remove(name)?;
+        }
+        folder.sync()?;
+        Ok(folder)
+    }
+
+    pub fn list(&self) -> Result<Vec<String>> {
+        self.0.list().map_err(|error| StoreError::io("list", self.0.path().display(), error))
+    }
+
+    /// The numbers that follow `prefix` in the names of files, in order.
+    pub fn numbered(&self, prefix: &str) -> Result<Vec<u64>> {
+        let number = |name: &String| name.strip_prefix(prefix)?.parse().ok();
+        let mut numbers: Vec<u64> = self.list()?.iter().filter_map(number).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    pub fn file(&self, name: &str, access: Access) -> Result<File> {
+        let file = self.named("open", name, self.0.open(name, access))?;
+        Ok(File { file, path: self.path(name) })
+    }
+
+    pub fn create(&self, name: &str, access: Access) -> Result<File> {
+        let file = self.named("create", name, self.0.create(name, access))?;
+        Ok(File { file, path: self.path(name) })
+    }
+
+    /// Makes a file that gets its name only when it is [published](Self::publish).
+    pub fn draft(&self, name: &str, access: Access) -> Result<File> {
+        self.create(&format!("{name}{DRAFT}"), access)
+    }
+
+    pub fn publish(&self, name: &str) -> Result {
+        self.named("publish", name, self.0.rename(&format!("{name}{DRAFT}"), name))
+    }
+
+    pub fn discard(&self, name: &str) -> Result {
+        self.remove(&format!("{name}{DRAFT}"))
+    }
+
+    pub fn remove(&self, name: &str) -> Result {
+        self.named("remove", name, self.0.remove(name))
+    }
+
+    pub fn sync(&self) -> Result {
+        self.0.sync().map_err(|error| StoreError::io("sync", self.0.path().display(), error))
+    }
+
+    pub fn salt(&self) -> u64 {
+        self.0.salt()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn damaged(&self, name: &str, what: impl Display) -> StoreError {
+        StoreError::damaged(self.path(name).display(), what)
+    }
+
+    fn named<T>(&self, action: &'static str, name: &str, result: io::Result<T>) -> Result<T> {
+        result.map_err(|error| StoreError::io(action, self.path(name).display(), error))
+    }
+}
+
+impl File {
+    pub fn size(&self) -> Result<u64> {
+        self.named("measure", self.file.size())
+    }
+
+    pub fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        self.named("read", self.file.read(offset, buffer))
+    }
+
+    pub fn write(&self, offset: u64, parts: &[&[u8]]) -> Result {
+        self.named("write", self.file.write(offset, parts))
+    }
+
+    pub fn allocate(&self, size: u64) -> Result {
+        self.named("allocate", self.file.allocate(size))
+    }
+
+    pub fn sync(&self) -> Result {
+        self.named("sync", self.file.sync())
+    }
+
+    pub fn damaged(&self, what: impl Display) -> StoreError {
+        StoreError::damaged(self.path.display(), what)
+    }
+
+    fn named<T>(&self, action: &'static str, result: io::Result<T>) -> Result<T> {
+        result.map_err(|error| StoreError::io(action, self.path.display(), error))
+    }
+}

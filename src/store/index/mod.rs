@@ -1,0 +1,194 @@
+//! A queue's index: references into the log, the newest in memory and the rest in pages.
+//!
+//! An index is never synced for an acknowledgement. A checkpoint holds it as it was, and the
+//! records after that checkpoint rebuild the rest.
+
+mod page;
+mod pages;
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+
+use braidmq_model::{Qos, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use self::page::Address;
+pub(super) use self::page::{PAGE_FILE_PREFIX, Page, page_file_name};
+pub(super) use self::pages::PageWrite;
+pub use self::pages::Pages;
+use super::error::Result;
+use super::{Location, Offset, Pins, Position};
+
+/// A message's place in a queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    /// The record that put it in the queue. It never falls within an index.
+    pub enqueued: Position,
+    /// When it was put there. It never falls within an index.
+    pub time: Timestamp,
+    /// When it expires.
+    pub expires: Timestamp,
+    /// The message, which may be far older than the entry.
+    pub message: Location,
+    /// A head that stands in for the message's own, unless its length is 0.
+    pub overlay: Location,
+    /// The size of the message's body.
+    pub body_length: u32,
+    /// A hash of the message's key.
+    pub key: u32,
+    /// A hash of the message's tag.
+    pub tag: u16,
+    /// The quality of service that it was published with.
+    pub qos: Qos,
+}
+
+/// The entries from [`first`](Self::first) to [`end`](Self::end). An empty index owns no heap.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Index {
+    first: u64,
+    /// The offset of the first entry in `recent`.
+    recent_first: u64,
+    recent: VecDeque<Entry>,
+    /// The entries from `first` to `recent_first`, if there are any.
+    spilled: Option<Box<Spilled>>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Spilled {
+    pages: VecDeque<Page>,
+    #[serde(skip)]
+    last_read: Cell<Hint>,
+}
+
+/// A page, and where the cache had it.
+#[derive(Clone, Copy, Debug, Default)]
+struct Hint {
+    address: Address,
+    first: u64,
+    slot: usize,
+}
+
+impl Index {
+    /// The offset of the oldest entry, or [`end`](Self::end) if there is none.
+    #[inline]
+    pub fn first(&self) -> Offset {
+        Offset(self.first)
+    }
+
+    /// The offset that the next entry gets.
+    #[inline]
+    pub fn end(&self) -> Offset {
+        Offset(self.recent_first + self.recent.len() as u64)
+    }
+
+    /// Adds an entry at the end.
+    #[inline]
+    pub fn push(&mut self, entry: Entry, pages: &mut Pages) {
+        if self.recent.len() == self.recent.capacity() {
+            self.make_room(pages);
+        }
+        self.recent.push_back(entry);
+    }
+
+    /// The entry at `offset`. A page that is not cached is read on the caller's thread.
+    ///
+    /// # Panics
+    /// If the index does not hold `offset`.
+    #[inline]
+    pub fn get(&self, offset: Offset, pages: &mut Pages) -> Result<Entry> {
+        if let Some(entry) = self.recent.get(offset.0.wrapping_sub(self.recent_first) as usize) {
+            return Ok(*entry);
+        }
+        if let Some(spilled) = &self.spilled
+            && let Hint { address, first, slot } = spilled.last_read.get()
+            && let Some(entries) = pages.cached(slot, address)
+            && let Some(entry) = entries.get(offset.0.wrapping_sub(first) as usize)
+            && offset.0 >= self.first
+        {
+            return Ok(*entry);
+        }
+        self.fetch(offset.0, pages)
+    }
+
+    /// Forgets the entries below `floor`. Trim an index to its end before dropping it.
+    pub fn trim(&mut self, floor: Offset, pages: &mut Pages) {
+        self.first = floor.0.clamp(self.first, self.end().0);
+        if self.first >= self.recent_first {
+            self.spilled = None;
+            self.recent.drain(..(self.first - self.recent_first) as usize);
+            self.recent_first = self.first;
+            if self.recent.len() * 8 < self.recent.capacity() {
+                self.resize(self.recent.len() * 2, pages);
+            }
+        } else if let Some(spilled) = &mut self.spilled {
+            while spilled.pages.get(1).is_some_and(|next| next.first <= self.first) {
+                spilled.pages.pop_front();
+            }
+        }
+    }
+
+    /// Names the pages of this index and the messages that it refers to.
+    pub fn pin(&self, pins: &mut Pins) {
+        for page in self.spilled.iter().flat_map(|spilled| &spilled.pages) {
+            pins.pin_page(page, self.first.saturating_sub(page.first) as usize);
+        }
+        self.recent.iter().for_each(|entry| pins.pin_entry(entry));
+    }
+
+    /// Counts an index that was just deserialized against the budget.
+    pub fn restore(&mut self, pages: &mut Pages) {
+        pages.resident += self.recent.capacity();
+    }
+
+    /// Writes out the entries that are in memory, and frees it.
+    pub fn spill(&mut self, pages: &mut Pages) {
+        while !self.recent.is_empty() {
+            self.write_page(pages);
+        }
+        self.resize(0, pages);
+    }
+
+    /// Grows for a reader that may yet keep up. Behind a backlog, one page in memory is enough.
+    #[cold]
+    fn make_room(&mut self, pages: &mut Pages) {
+        let (length, page) = (self.recent.len(), pages.options.page_entries);
+        let limit = if self.spilled.is_some() { page } else { pages.options.resident_entries };
+        if length < limit {
+            let factor = if length < page { 4 } else { 2 };
+            return self.resize((length * factor).clamp(1, limit), pages);
+        }
+        while !self.recent.is_empty() {
+            self.write_page(pages);
+        }
+        self.resize(page, pages);
+    }
+
+    fn resize(&mut self, capacity: usize, pages: &mut Pages) {
+        pages.resident = pages.resident.saturating_sub(self.recent.capacity());
+        self.recent.shrink_to(capacity);
+        self.recent.reserve_exact(capacity - self.recent.len());
+        pages.resident += self.recent.capacity();
+    }
+
+    fn write_page(&mut self, pages: &mut Pages) {
+        let count = self.recent.len().min(pages.options.page_entries);
+        let page = pages.write(self.recent.range(..count), self.recent_first);
+        let spilled = self.spilled.get_or_insert_with(|| {
+            Box::new(Spilled { pages: VecDeque::with_capacity(1), ..Spilled::default() })
+        });
+        spilled.pages.push_back(page);
+        self.recent.drain(..count);
+        self.recent_first += count as u64;
+    }
+
+    #[cold]
+    fn fetch(&self, offset: u64, pages: &mut Pages) -> Result<Entry> {
+        let held = self.first..self.end().0;
+        assert!(held.contains(&offset), "offset {offset} is outside the index, {held:?}");
+        let spilled = self.spilled.as_ref().expect("pages for the entries not in memory");
+        let page = &spilled.pages[spilled.pages.partition_point(|page| page.first <= offset) - 1];
+        let (slot, entries) = pages.fetch(page)?;
+        spilled.last_read.set(Hint { address: page.address, first: page.first, slot });
+        Ok(entries[(offset - page.first) as usize])
+    }
+}

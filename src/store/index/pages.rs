@@ -1,0 +1,191 @@
+//! What all indexes share: the files of pages, a cache of them, and a budget of memory.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+
+use super::Entry;
+use super::page::{Address, PAGE_FILE_PREFIX, Page, page_file_name};
+use crate::store::Options;
+use crate::store::disk::{Access, File, Folder};
+use crate::store::error::Result;
+
+/// Pages are gathered into writes of about this size.
+const WRITE_BYTES: usize = 256 << 10;
+
+/// Pages that lie next to each other in a file.
+#[derive(Clone)]
+pub struct PageWrite {
+    pub address: Address,
+    pub bytes: Bytes,
+}
+
+/// The home of the entries that indexes do not hold in memory.
+pub struct Pages {
+    folder: Folder,
+    pub(super) options: Options,
+    /// How many entries the indexes have room for in memory.
+    pub(super) resident: usize,
+    /// The newest pages, and where they will lie.
+    gathered: Vec<u8>,
+    gathered_at: Address,
+    /// The writes not known to be done, in order, of which the first `submitted` are under way.
+    writes: VecDeque<PageWrite>,
+    submitted: usize,
+    /// Decoded pages, which leave in the order in which they came. Slots count all that ever came.
+    cache: VecDeque<(Address, Vec<Entry>)>,
+    first_slot: usize,
+    slots: HashMap<Address, usize>,
+    cached_bytes: usize,
+    /// The next slot at the last sweep.
+    swept_slot: usize,
+    last_read: Option<(u64, File)>,
+}
+
+impl Pages {
+    /// Whether the indexes hold too much in memory, so that some should spill.
+    #[inline]
+    pub fn over_budget(&self) -> bool {
+        self.resident * size_of::<Entry>() > self.options.index_bytes
+    }
+
+    pub(in crate::store) fn new(folder: Folder, options: Options) -> Result<Self> {
+        let file = folder.numbered(PAGE_FILE_PREFIX)?.last().map_or(1, |last| last + 1);
+        Ok(Self {
+            folder,
+            options,
+            resident: 0,
+            gathered: Vec::new(),
+            gathered_at: Address { file, offset: 0 },
+            writes: VecDeque::new(),
+            submitted: 0,
+            cache: VecDeque::new(),
+            first_slot: 0,
+            slots: HashMap::default(),
+            cached_bytes: 0,
+            swept_slot: 0,
+            last_read: None,
+        })
+    }
+
+    /// The next write that is ready and not yet under way.
+    #[inline]
+    pub(in crate::store) fn next_write(&mut self) -> Option<PageWrite> {
+        let write = self.writes.get(self.submitted)?.clone();
+        self.submitted += 1;
+        Some(write)
+    }
+
+    /// Takes note that the oldest write is done.
+    pub(in crate::store) fn written(&mut self) {
+        self.writes.pop_front();
+        self.submitted -= 1;
+    }
+
+    /// Readies all pages for writing, and returns the first file that later ones may go to. The
+    /// current file is closed unless it is `needed`, so that it can be removed.
+    pub(in crate::store) fn flush(&mut self, needed: impl Fn(u64) -> bool) -> u64 {
+        self.end_write();
+        if self.gathered_at.offset > 0 && !needed(self.gathered_at.file) {
+            self.end_file();
+        }
+        self.gathered_at.file
+    }
+
+    /// Drops the cached pages that were already there at the last sweep.
+    pub(in crate::store) fn sweep(&mut self) {
+        while self.first_slot < self.swept_slot {
+            self.evict();
+        }
+        self.swept_slot = self.first_slot + self.cache.len();
+        self.last_read = None;
+        if self.cache.is_empty() {
+            (self.cache, self.slots) = Default::default();
+        }
+    }
+
+    pub(super) fn write<'a>(
+        &mut self,
+        entries: impl ExactSizeIterator<Item = &'a Entry>,
+        first: u64,
+    ) -> Page {
+        let offset = self.gathered_at.offset + self.gathered.len() as u64;
+        let address = Address { offset, ..self.gathered_at };
+        let page = Page::encode(entries, first, address, &mut self.gathered);
+        if offset + u64::from(page.bytes) >= self.options.page_file_bytes as u64 {
+            self.end_write();
+            self.end_file();
+        } else if self.gathered.len() >= WRITE_BYTES {
+            self.end_write();
+        }
+        page
+    }
+
+    /// The entries in `slot`, if it still holds the page at `address`.
+    #[inline]
+    pub(super) fn cached(&self, slot: usize, address: Address) -> Option<&[Entry]> {
+        let (held, entries) = self.cache.get(slot.wrapping_sub(self.first_slot))?;
+        (*held == address).then_some(entries)
+    }
+
+    /// Brings a page into the cache, and returns its slot and its entries.
+    pub(super) fn fetch(&mut self, page: &Page) -> Result<(usize, &[Entry])> {
+        if let Some(&slot) = self.slots.get(&page.address) {
+            return Ok((slot, &self.cache[slot - self.first_slot].1));
+        }
+        let entries = self.read(page)?;
+        self.cached_bytes += entries.capacity() * size_of::<Entry>();
+        while self.cached_bytes > self.options.page_cache_bytes && !self.cache.is_empty() {
+            self.evict();
+        }
+        let slot = self.first_slot + self.cache.len();
+        self.slots.insert(page.address, slot);
+        self.cache.push_back((page.address, entries));
+        Ok((slot, &self.cache[slot - self.first_slot].1))
+    }
+
+    fn read(&mut self, page: &Page) -> Result<Vec<Entry>> {
+        if let Some(bytes) = self.unwritten(page.address) {
+            return Ok(page.decode(&bytes[..page.bytes as usize]).expect("a page as it was made"));
+        }
+        let number = page.address.file;
+        let file = match self.last_read.take() {
+            Some((open, file)) if open == number => file,
+            _ => self.folder.file(&page_file_name(number), Access::Buffered)?,
+        };
+        page.read(&self.last_read.insert((number, file)).1)
+    }
+
+    /// The bytes from `address` on, if they may not be in their file yet.
+    fn unwritten(&self, address: Address) -> Option<&[u8]> {
+        let (start, bytes) = if address >= self.gathered_at {
+            (self.gathered_at, &self.gathered[..])
+        } else {
+            let after = self.writes.partition_point(|write| write.address <= address);
+            let write = &self.writes[after.checked_sub(1)?];
+            (write.address, &write.bytes[..])
+        };
+        Some(&bytes[(address.offset - start.offset) as usize..])
+    }
+
+    fn end_write(&mut self) {
+        if !self.gathered.is_empty() {
+            let (address, bytes) = (self.gathered_at, Bytes::from(mem::take(&mut self.gathered)));
+            self.gathered_at.offset += bytes.len() as u64;
+            self.writes.push_back(PageWrite { address, bytes });
+        }
+    }
+
+    fn end_file(&mut self) {
+        self.gathered_at = Address { file: self.gathered_at.file + 1, offset: 0 };
+    }
+
+    fn evict(&mut self) {
+        let (address, entries) = self.cache.pop_front().expect("a cached page");
+        self.slots.remove(&address);
+        self.cached_bytes -= entries.capacity() * size_of::<Entry>();
+        self.first_slot += 1;
+    }
+}

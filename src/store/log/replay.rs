@@ -1,0 +1,138 @@
+//! Reads the log from a checkpoint to its end, and tells a torn tail from corruption.
+//!
+//! | At the next position | A later segment | A later header whose `durable` is above it | So |
+//! |---|---|---|---|
+//! | the base of a later segment | | | go on there |
+//! | a sound batch | | | replay it |
+//! | anything else | yes | | corrupt |
+//! | anything else | no | yes | corrupt |
+//! | anything else | no | no | the end; the rest is torn |
+//!
+//! A sound batch further on proves nothing by itself, as unsynced blocks persist in any order.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::segments::{Segment, Segments};
+use super::window::Window;
+use crate::store::Position;
+use crate::store::disk::{BLOCK, Folder};
+use crate::store::error::Result;
+use crate::store::format::{BatchHeader, Frame, checksum};
+
+pub struct Replay {
+    folder: Folder,
+    window: Option<Window>,
+    later: VecDeque<Arc<Segment>>,
+    /// The next frame of the batch being replayed, and the end of its frames.
+    cursor: u64,
+    frames_end: u64,
+    next_batch: u64,
+    ended: bool,
+    read_bytes: u64,
+}
+
+impl Replay {
+    /// Starts at the batch at `start`, which lies in one of `segments` unless there is none.
+    pub fn new(segments: &Segments, start: u64, read_bytes: usize) -> Self {
+        Self {
+            folder: segments.folder.clone(),
+            window: None,
+            later: segments.covering(start, u64::MAX).into(),
+            cursor: start,
+            frames_end: start,
+            next_batch: start,
+            ended: false,
+            read_bytes: read_bytes as u64,
+        }
+    }
+
+    pub fn next_record(&mut self) -> Result<Option<(Position, &[u8])>> {
+        loop {
+            while self.cursor == self.frames_end {
+                if self.ended {
+                    return Ok(None);
+                }
+                self.ended = !self.next_batch()?;
+            }
+            let (start, window) = (self.cursor, self.window.as_ref().expect("a batch was read"));
+            let mut rest = window.get(start, self.frames_end).unwrap_or_default();
+            let Some(frame) = Frame::take(&mut rest) else {
+                return Err(window.file.damaged(format_args!("no frame at position {start}")));
+            };
+            self.cursor = self.frames_end - rest.len() as u64;
+            if let Frame::Record(_) = frame {
+                break Ok(self.record(start));
+            }
+        }
+    }
+
+    /// The record from `start` to the cursor.
+    fn record(&self, start: u64) -> Option<(Position, &[u8])> {
+        let bytes = self.window.as_ref()?.get(start + Frame::RECORD_BYTES as u64, self.cursor)?;
+        Some((Position(start), bytes))
+    }
+
+    /// Finds the end of the log, makes all below it durable, and returns it.
+    pub fn finish(mut self) -> Result<u64> {
+        while self.next_record()?.is_some() {}
+        // A process that was killed may have left sound batches that it had not synced.
+        self.window.map_or(Ok(()), |window| window.file.sync())?;
+        Ok(self.next_batch)
+    }
+
+    /// Moves to the next batch, and tells whether there is one.
+    fn next_batch(&mut self) -> Result<bool> {
+        let start = self.next_batch;
+        while let Some(segment) = self.later.pop_front_if(|segment| segment.base <= start) {
+            let scratch = self.window.take().map(Window::close).unwrap_or_default();
+            self.window = Some(Window::open(segment, &self.folder, scratch)?);
+        }
+        let Some(window) = &mut self.window else { return Ok(false) };
+        if let Some(header) = sound_batch(window, start, self.read_bytes)? {
+            self.cursor = start + BatchHeader::BYTES as u64;
+            self.frames_end = self.cursor + header.length;
+            self.next_batch = header.end();
+            return Ok(true);
+        }
+        if !self.later.is_empty() || was_durable(window, start, self.read_bytes)? {
+            let offset = window.segment.offset_of(start);
+            return Err(window.file.damaged(format_args!(
+                "the batch at position {start} (byte {offset}) was synced, but is bad or missing"
+            )));
+        }
+        Ok(false)
+    }
+}
+
+/// The positions from `start` to `end`, unless the file ends first.
+fn fetch(window: &mut Window, start: u64, end: u64, read_bytes: u64) -> Result<Option<&[u8]>> {
+    if window.get(start, end).is_none() {
+        window.read(start, end.max(start + read_bytes))?;
+    }
+    Ok(window.get(start, end))
+}
+
+fn sound_batch(window: &mut Window, start: u64, read_bytes: u64) -> Result<Option<BatchHeader>> {
+    let salt = window.segment.salt;
+    let block = fetch(window, start, start + BLOCK as u64, read_bytes)?;
+    let Some(header) = block.and_then(|block| BatchHeader::decode(block, salt, start)) else {
+        return Ok(None);
+    };
+    let is_sound = |batch: &[u8]| {
+        checksum([&batch[BatchHeader::BYTES..][..header.length as usize]]) == header.frames_checksum
+    };
+    Ok(fetch(window, start, header.end(), read_bytes)?.is_some_and(is_sound).then_some(header))
+}
+
+/// Whether a later header in the segment says that the batch at `position` had been synced.
+fn was_durable(window: &mut Window, position: u64, read_bytes: u64) -> Result<bool> {
+    let (salt, mut start) = (window.segment.salt, position + BLOCK as u64);
+    while let Some(block) = fetch(window, start, start + BLOCK as u64, read_bytes)? {
+        if BatchHeader::decode(block, salt, start).is_some_and(|header| header.durable > position) {
+            return Ok(true);
+        }
+        start += BLOCK as u64;
+    }
+    Ok(false)
+}

@@ -1,0 +1,139 @@
+//! Writes sealed batches and syncs them. This file alone decides what is committed.
+//!
+//! - All batches that are waiting go out in one write and share one sync. Nothing lingers.
+//! - A segment is synced before the next one begins.
+//! - Each start of the store begins a new segment, which fences off a torn tail.
+//! - A failed write or sync ends the writer: after one, a later success proves nothing.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use memmap2::MmapMut;
+use smallvec::SmallVec;
+
+use super::buffer::blocks;
+use super::segments::{Segment, Segments};
+use crate::store::disk::{BLOCK, File};
+use crate::store::error::Result;
+use crate::store::format::{BatchHeader, checksum};
+use crate::store::runner::{Outbox, Report, Worker};
+
+/// The most batches in one write.
+const GROUP_BATCHES: usize = 256;
+/// How much smaller than usual the first segment after a start is, for a broker that stays quiet.
+const FIRST_SEGMENT_DIVISOR: u64 = 16;
+
+pub struct Batch {
+    pub start: u64,
+    pub end: u64,
+    /// The size of the frames.
+    pub length: u64,
+    /// Whole blocks, from a blank header to the padding.
+    pub pieces: SmallVec<[Bytes; 2]>,
+}
+
+impl Batch {
+    /// The frames, in pieces.
+    fn frames(&self) -> impl Iterator<Item = &[u8]> {
+        let (mut skipped, mut left) = (BatchHeader::BYTES, self.length as usize);
+        self.pieces.iter().map(move |piece| {
+            let piece = &piece[std::mem::take(&mut skipped)..];
+            let frames = &piece[..piece.len().min(left)];
+            left -= frames.len();
+            frames
+        })
+    }
+}
+
+struct Active {
+    segment: Arc<Segment>,
+    file: File,
+    size: u64,
+    spare_wanted: bool,
+}
+
+impl Active {
+    fn fits(&self, batch: &Batch) -> bool {
+        batch.start == self.segment.base || self.segment.offset_of(batch.end) <= self.size
+    }
+}
+
+pub struct Writer {
+    segments: Arc<Segments>,
+    active: Option<Active>,
+    waiting: VecDeque<Batch>,
+    /// The end of what is written and not yet synced.
+    unsynced: Option<u64>,
+    /// Copies of first blocks, to put headers in: the log's own memory is shared and immutable.
+    first_blocks: MmapMut,
+}
+
+impl Writer {
+    pub fn new(segments: Arc<Segments>) -> Self {
+        let first_blocks = blocks(GROUP_BATCHES * BLOCK);
+        Self { segments, active: None, waiting: VecDeque::new(), unsynced: None, first_blocks }
+    }
+
+    fn begin_segment(&mut self, base: u64) -> Result {
+        let divisor = if self.active.is_none() { FIRST_SEGMENT_DIVISOR } else { 1 };
+        let bytes = (self.segments.usual_bytes / divisor).next_multiple_of(BLOCK as u64);
+        let (segment, file) = self.segments.begin(base, bytes)?;
+        self.active = Some(Active { size: file.size()?, segment, file, spare_wanted: false });
+        Ok(())
+    }
+
+    /// Writes the waiting batches that fit the active segment. All before them is synced.
+    fn write(&mut self, outbox: &Outbox) -> Result {
+        let active = self.active.as_mut().expect("a segment has begun");
+        let count = self.waiting.iter().take(GROUP_BATCHES).take_while(|b| active.fits(b)).count();
+        let (start, end) = (self.waiting[0].start, self.waiting[count - 1].end);
+        let mut parts = SmallVec::<[&[u8]; 8]>::new();
+        for (batch, block) in self.waiting.range(..count).zip(self.first_blocks.chunks_mut(BLOCK)) {
+            let header = BatchHeader {
+                start: batch.start,
+                length: batch.length,
+                durable: start,
+                term: 0,
+                index: 0,
+                frames_checksum: checksum(batch.frames()),
+            };
+            let (first, rest) = batch.pieces[0].split_at(BLOCK);
+            block.copy_from_slice(first);
+            header.encode(active.segment.salt, block);
+            parts.extend([&*block, rest]);
+            parts.extend(batch.pieces[1..].iter().map(|piece| &piece[..]));
+        }
+        active.file.write(active.segment.offset_of(start), &parts)?;
+        drop(parts);
+        self.waiting.drain(..count);
+        self.unsynced = Some(end);
+        if !active.spare_wanted && active.segment.offset_of(end) > active.size / 2 {
+            active.spare_wanted = true;
+            outbox.send(Report::SpareWanted);
+        }
+        Ok(())
+    }
+}
+
+impl Worker for Writer {
+    const THREAD: &'static str = "store-log";
+    type Job = Batch;
+
+    fn accept(&mut self, batch: Batch) {
+        self.waiting.push_back(batch);
+    }
+
+    fn step(&mut self, outbox: &Outbox) -> Result<bool> {
+        match (&self.active, self.unsynced.take(), self.waiting.front()) {
+            (Some(active), Some(end), _) => {
+                active.file.sync()?;
+                outbox.send(Report::Committed(end));
+            }
+            (_, _, None) => return Ok(false),
+            (Some(active), _, Some(batch)) if active.fits(batch) => self.write(outbox)?,
+            (_, _, Some(batch)) => self.begin_segment(batch.start)?,
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,72 @@
+//! The store's sizes and intervals.
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+/// Sizes and intervals. None is part of the format, so a folder opens under any of them.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The size of a segment file. A larger batch makes its segment grow.
+    pub segment_bytes: usize,
+    /// How many dead segment files a busy log keeps for reuse.
+    pub spare_segments: usize,
+    /// The size of one buffer of the log, and of one read from it.
+    pub buffer_bytes: usize,
+    /// How much of the committed log stays in memory for readers that keep up.
+    pub tail_bytes: usize,
+    /// How much that was loaded from disk stays in memory.
+    pub read_cache_bytes: usize,
+    /// The most entries in an index page.
+    pub page_entries: usize,
+    /// How many entries an index holds in memory before it starts to write pages.
+    pub resident_entries: usize,
+    /// The memory of all indexes together, above which they should spill.
+    pub index_bytes: usize,
+    /// The memory for index pages that were read back.
+    pub page_cache_bytes: usize,
+    /// The size at which a file of index pages is closed.
+    pub page_file_bytes: usize,
+    /// How much the log grows between checkpoints of a small state.
+    pub checkpoint_bytes: usize,
+    /// How long a small state that has changed waits for its checkpoint.
+    pub checkpoint_ms: u64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            segment_bytes: 64 * MIB,
+            spare_segments: 6,
+            buffer_bytes: 2 * MIB,
+            tail_bytes: 48 * MIB,
+            read_cache_bytes: 64 * MIB,
+            page_entries: 1024,
+            resident_entries: 32 * 1024,
+            index_bytes: 48 * MIB,
+            page_cache_bytes: 16 * MIB,
+            page_file_bytes: 16 * MIB,
+            checkpoint_bytes: 128 * MIB,
+            checkpoint_ms: 3000,
+        }
+    }
+}
+
+impl Options {
+    /// Sizes so small that a short test reaches every path.
+    pub fn tiny() -> Self {
+        Self {
+            segment_bytes: 64 * KIB,
+            spare_segments: 2,
+            buffer_bytes: 16 * KIB,
+            tail_bytes: 32 * KIB,
+            read_cache_bytes: 16 * KIB,
+            page_entries: 8,
+            resident_entries: 16,
+            index_bytes: 8 * KIB,
+            page_cache_bytes: 2 * KIB,
+            page_file_bytes: KIB,
+            checkpoint_bytes: 96 * KIB,
+            checkpoint_ms: 1000,
+        }
+    }
+}
