@@ -12,6 +12,8 @@ mod log;
 mod options;
 mod position;
 mod runner;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

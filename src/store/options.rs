@@ -56,7 +56,7 @@ impl Options {
     pub fn tiny() -> Self {
         Self {
             segment_bytes: 64 * KIB,
-            spare_segments: 2,
+            spare_segments: 3,
             buffer_bytes: 16 * KIB,
             tail_bytes: 32 * KIB,
             read_cache_bytes: 16 * KIB,

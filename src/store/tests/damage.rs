@@ -1,0 +1,198 @@
+//! Damage is refused or made good, and never taken for a torn tail.
+
+use fastrand::Rng;
+
+use super::toy::{Toy, body};
+use crate::store::disk::BLOCK;
+use crate::store::format::{BatchHeader, FIRST, VERSION, checksum};
+use crate::store::*;
+
+/// The file and the byte at which the message of `entry` starts.
+fn find(disk: &FaultyDisk, entry: &Entry) -> (String, u64) {
+    let wanted = body(entry.key, 16);
+    let search = |(name, bytes): (String, Vec<u8>)| {
+        memchr::memmem::find(&bytes, &wanted).map(|at| (name, at as u64))
+    };
+    disk.files().into_iter().find_map(search).unwrap()
+}
+
+fn overwrite(disk: &FaultyDisk, name: &str, offset: u64, bytes: &[u8]) {
+    let file = disk.open(name, Access::Buffered).unwrap();
+    file.write(offset, &[bytes]).unwrap();
+    file.sync().unwrap();
+}
+
+#[track_caller]
+fn assert_damage<T>(result: Result<T>, name: &str) {
+    let error = result.err().expect("the damage is noticed");
+    assert!(error.is_damage() && error.to_string().contains(name), "{error}");
+}
+
+/// A folder with two checkpoints, pages, and a log whose start is gone.
+fn aged(seed: u64) -> (FaultyDisk, Vec<Entry>) {
+    let disk = FaultyDisk::new(seed);
+    let mut toy = Toy::on(&disk).unwrap();
+    for round in 0..4 {
+        (0..40).for_each(|_| _ = toy.commit(usize::from(round > 1), 500));
+        toy.empty(0);
+        toy.checkpoint();
+        toy.store.drain().unwrap();
+    }
+    toy.commit(1, 500);
+    (disk, toy.entries(1).unwrap())
+}
+
+#[test]
+fn a_flipped_bit_in_any_vouched_batch_stops_the_start() {
+    for seed in 0..60 {
+        let (disk, mut rng) = (FaultyDisk::new(seed), Rng::with_seed(seed));
+        let mut toy = Toy::on(&disk).unwrap();
+        let entries: Vec<Entry> = (0..20).map(|_| toy.commit(0, rng.usize(16..9000))).collect();
+        toy.store.drain().unwrap();
+        let victim = if seed % 3 == 0 { &entries[19] } else { rng.choice(&entries).unwrap() };
+        let (name, at) = find(&disk, victim);
+        disk.flip_bit(
+            &name,
+            rng.u64(at - at % BLOCK as u64..at + u64::from(victim.message.length)),
+        );
+        assert_damage(Toy::on(&disk), &name);
+    }
+}
+
+#[test]
+fn an_idle_log_vouches_for_its_last_batch() {
+    let disk = FaultyDisk::new(1);
+    let mut toy = Toy::on(&disk).unwrap();
+    let (name, at) = find(&disk, &toy.commit(0, 100));
+    for second in 1..=2 {
+        toy.store.tick(toy.now.after(second * 1000));
+    }
+    toy.settle().unwrap();
+    disk.flip_bit(&name, at);
+    assert_damage(Toy::on(&disk), &name);
+}
+
+#[test]
+fn a_sound_batch_behind_a_torn_one_never_comes_back() {
+    let disk = FaultyDisk::new(1);
+    let mut toy = Toy::on(&disk).unwrap();
+    let kept = [toy.commit(0, 100), toy.commit(0, 100)];
+    let torn = toy.publish(0, 100);
+    toy.store.log.seal();
+    toy.commit(0, 100);
+    let (name, at) = find(&disk, &torn);
+    disk.flip_bit(&name, at);
+
+    let mut toy = Toy::on(&disk).unwrap();
+    assert_eq!(toy.read(0).unwrap(), kept);
+    let successor = toy.commit(0, 100);
+    assert_eq!(successor.message, torn.message);
+    assert_eq!(Toy::on(&disk).unwrap().read(0).unwrap(), [kept[0], kept[1], successor]);
+}
+
+#[test]
+fn a_message_that_looks_like_a_header_vouches_for_nothing() {
+    let disk = FaultyDisk::new(1);
+    let mut toy = Toy::on(&disk).unwrap();
+    let (start, mut message) = (FIRST + BLOCK as u64, vec![0; 2 * BLOCK]);
+    let header =
+        BatchHeader { start, length: 0, durable: start, term: 0, index: 0, frames_checksum: 0 };
+    header.encode(0, &mut message[BLOCK - BatchHeader::BYTES - 8..]);
+    toy.store.log.append_message(&message);
+    toy.store.log.seal();
+    toy.settle().unwrap();
+    let file = &disk.files()["segment-00000001"];
+    assert_eq!(BatchHeader::decode(&file[2 * BLOCK..], 0, start), Some(header));
+    disk.flip_bit("segment-00000001", BLOCK as u64);
+    assert_eq!(Toy::on(&disk).unwrap().store.log.end().0, FIRST);
+}
+
+#[test]
+fn a_damaged_message_below_the_checkpoint_fails_its_load() {
+    let (disk, entries) = aged(1);
+    let (name, at) = find(&disk, &entries[3]);
+    disk.flip_bit(&name, at + 200);
+    let mut toy = Toy::on(&disk).unwrap();
+    toy.check_bodies(&entries[4..]).unwrap();
+    assert_damage(toy.check_bodies(&entries[3..4]), &name);
+}
+
+#[test]
+fn a_message_between_two_loaded_ones_is_not_shown_unchecked() {
+    let disk = FaultyDisk::new(1);
+    let mut toy = Toy::on(&disk).unwrap();
+    let entries = [(); 3].map(|()| toy.publish(0, 20));
+    toy.store.drain().unwrap();
+    let mut toy = Toy::on(&disk).unwrap();
+    toy.check_bodies(&[entries[0], entries[2]]).unwrap();
+    assert!(!toy.check_view(&entries[1]));
+}
+
+#[test]
+fn either_checkpoint_stands_in_for_the_other() {
+    for (seed, name) in [(1, "checkpoint-a"), (2, "checkpoint-b")] {
+        let (disk, entries) = aged(seed);
+        disk.flip_bit(name, 20);
+        assert_eq!(Toy::on(&disk).unwrap().read(1).unwrap(), entries);
+        disk.remove(name).unwrap();
+        let mut toy = Toy::on(&disk).unwrap();
+        toy.idle(10);
+        assert_eq!(Toy::on(&disk).unwrap().read(1).unwrap(), entries);
+    }
+}
+
+#[test]
+fn the_loss_of_both_checkpoints_stops_the_start() {
+    let (disk, _) = aged(1);
+    let names = ["checkpoint-a", "checkpoint-b"];
+    names.iter().for_each(|name| disk.flip_bit(name, 9));
+    assert_damage(Toy::on(&disk), "checkpoint-");
+    names.iter().for_each(|name| disk.remove(name).unwrap());
+    assert_damage(Toy::on(&disk), "no checkpoint");
+}
+
+#[test]
+fn a_lost_segment_or_a_bad_segment_header_stops_the_start() {
+    let (disk, entries) = aged(1);
+    let (name, _) = find(&disk, &entries[0]);
+    overwrite(&disk, &name, 0, &[0; 512]);
+    assert_damage(Toy::on(&disk), &name);
+    disk.remove(&name).unwrap();
+    assert_damage(Toy::on(&disk), &name);
+}
+
+#[test]
+fn a_gap_in_the_replayed_log_stops_the_start() {
+    let disk = FaultyDisk::new(1);
+    let mut toy = Toy::on(&disk).unwrap();
+    let entries: Vec<Entry> = (0..40).map(|_| toy.commit(0, 100)).collect();
+    disk.remove(&find(&disk, &entries[20]).0).unwrap();
+    assert_damage(Toy::on(&disk), "segment-");
+}
+
+#[test]
+fn a_damaged_page_is_named() {
+    let (disk, _) = aged(1);
+    let name = disk.files().into_keys().rfind(|name| name.starts_with("pages-")).unwrap();
+    disk.flip_bit(&name, disk.files()[&name].len() as u64 - 1);
+    assert_damage(Toy::on(&disk).and_then(|mut toy| toy.entries(1)), &name);
+}
+
+#[test]
+fn another_format_version_is_refused_by_name() {
+    for name in ["checkpoint-a", "segment-00000001"] {
+        let disk = FaultyDisk::new(1);
+        let mut toy = Toy::on(&disk).unwrap();
+        toy.commit(0, 100);
+        toy.checkpoint();
+        toy.store.drain().unwrap();
+        let mut bytes = disk.files().remove(name).unwrap();
+        bytes.truncate(512);
+        bytes[8..12].copy_from_slice(&(VERSION + 1).to_le_bytes());
+        let sum = checksum([&bytes[..12], &bytes[16..]]);
+        bytes[12..16].copy_from_slice(&sum.to_le_bytes());
+        overwrite(&disk, name, 0, &bytes);
+        let error = Toy::on(&disk).err().unwrap().to_string();
+        assert!(error.contains(&format!("{name} has format version {}", VERSION + 1)), "{error}");
+    }
+}

@@ -1,0 +1,92 @@
+//! Indexes against a plain list.
+
+use braidmq_model::{Qos, Timestamp};
+use fastrand::Rng;
+
+use super::toy::Toy;
+use crate::store::*;
+
+fn any_entry(rng: &mut Rng) -> Entry {
+    let mut number = || [0, 1, u64::MAX, rng.u64(..), rng.u64(..1 << 20)][rng.usize(..5)];
+    let mut location = || Location { position: Position(number()), length: number() as u32 };
+    Entry {
+        message: location(),
+        overlay: location(),
+        enqueued: Position(number()),
+        time: Timestamp(number()),
+        expires: Timestamp(number()),
+        body_length: number() as u32,
+        key: number() as u32,
+        tag: number() as u16,
+        qos: [Qos::AtMostOnce, Qos::AtLeastOnce, Qos::ExactlyOnce][number() as usize % 3],
+    }
+}
+
+#[test]
+fn an_index_returns_what_was_pushed_wherever_it_lies() {
+    for seed in 0..20 {
+        let (mut rng, mut store) =
+            (Rng::with_seed(seed), Toy::on(&FaultyDisk::new(seed)).unwrap().store);
+        let (mut index, mut model, mut floor) = (Index::default(), Vec::new(), 0);
+        for _ in 0..3000 {
+            match rng.u8(..100) {
+                0..50 => {
+                    model.push(any_entry(&mut rng));
+                    index.push(model[model.len() - 1], &mut store.pages);
+                }
+                50..85 if floor < model.len() => {
+                    let at = rng.usize(floor..model.len());
+                    assert_eq!(index.get(Offset(at as u64), &mut store.pages).unwrap(), model[at]);
+                }
+                85 => {
+                    let asked = rng.usize(floor.saturating_sub(9)..model.len() + 9);
+                    index.trim(Offset(asked as u64), &mut store.pages);
+                    floor = asked.clamp(floor, model.len());
+                }
+                86 => index.spill(&mut store.pages),
+                87..92 => _ = store.step(2),
+                92..96 => store.poll(&mut Vec::new()).unwrap(),
+                96 => store.tick(Timestamp(rng.u64(..))),
+                _ => {}
+            }
+            assert_eq!((index.first().0, index.end().0), (floor as u64, model.len() as u64));
+        }
+    }
+}
+
+#[test]
+fn a_reader_that_keeps_up_causes_no_page() {
+    let disk = FaultyDisk::new(1);
+    let mut toy = Toy::on(&disk).unwrap();
+    for round in 0..200u64 {
+        (0..5).for_each(|_| _ = toy.publish(0, 10));
+        toy.state.queues[0].trim(Offset((round * 5).saturating_sub(3)), &mut toy.store.pages);
+    }
+    toy.checkpoint();
+    toy.store.drain().unwrap();
+    assert!(!disk.files().keys().any(|name| name.starts_with("pages-")));
+}
+
+#[test]
+fn spilling_or_trimming_returns_to_the_budget() {
+    let mut pages = Toy::on(&FaultyDisk::new(1)).unwrap().store.pages;
+    let mut indexes: Vec<Index> = (0..200).map(|_| Index::default()).collect();
+    for release in
+        [Index::spill, |index: &mut Index, pages: &mut Pages| index.trim(index.end(), pages)]
+    {
+        indexes.iter_mut().for_each(|index| index.push(Entry::default(), &mut pages));
+        assert!(pages.over_budget());
+        indexes.iter_mut().for_each(|index| release(index, &mut pages));
+        assert!(!pages.over_budget());
+    }
+}
+
+#[test]
+fn a_backlog_is_saved_as_references_to_pages() {
+    let (disk, options) = (std::sync::Arc::new(FaultyDisk::new(1)), Options::default());
+    let mut pages = Toy::open(disk, Runner::Manual, options).unwrap().store.pages;
+    let mut index = Index::default();
+    (0..100_000).for_each(|_| index.push(Entry::default(), &mut pages));
+    assert!(postcard::to_stdvec(&index).unwrap().len() < 20_000);
+    assert!(size_of::<Index>() <= 56);
+}

@@ -1,0 +1,9 @@
+//! The store under a toy engine, on the faulty disk and on real files.
+
+mod damage;
+mod files;
+mod indexes;
+mod logging;
+mod simulation;
+mod space;
+mod toy;
