@@ -79,6 +79,7 @@ pub struct BatchHeader {
     pub term: u64,
     /// The Raft index; 0 on a single node.
     pub index: u64,
+    /// Covers the frames, less the bytes of [large](Frame::LARGE_BYTES) messages.
     pub frames_checksum: u32,
 }
 
@@ -109,6 +110,28 @@ impl BatchHeader {
             .then_some(Self { start, length, durable, term, index, frames_checksum })
     }
 
+    /// Whether `batch`, which starts with this header, holds the frames that were written.
+    pub fn matches(&self, batch: &[u8]) -> bool {
+        let batch = &batch[..Self::BYTES + self.length as usize];
+        let (mut rest, mut covered, mut from) = (&batch[Self::BYTES..], Vec::new(), Self::BYTES);
+        while let Some(frame) = Frame::take(&mut rest) {
+            if let Frame::Message(message) = frame
+                && message.len() >= Frame::LARGE_BYTES
+            {
+                let end = batch.len() - rest.len();
+                let at = end - message.len();
+                let framed = &batch[at - Frame::MESSAGE_BYTES..end];
+                if !Frame::is_sound_message(framed, self.start + at as u64) {
+                    return false;
+                }
+                covered.push(&batch[from..at]);
+                from = end;
+            }
+        }
+        covered.push(&batch[from..]);
+        rest.is_empty() && checksum(covered) == self.frames_checksum
+    }
+
     /// Where the next batch starts.
     pub fn end(&self) -> u64 {
         (self.start + Self::BYTES as u64 + self.length).next_multiple_of(BLOCK as u64)
@@ -133,6 +156,9 @@ pub enum Frame<'a> {
 impl<'a> Frame<'a> {
     pub const RECORD_BYTES: usize = 4;
     pub const MESSAGE_BYTES: usize = 8;
+    /// From this size on, a batch's checksum covers a message only through the message's own.
+    /// That spares the writer a second pass over memory that has left the processor's cache.
+    pub const LARGE_BYTES: usize = 1024;
 
     #[inline]
     pub fn before_record(record: &[u8]) -> [u8; Frame::RECORD_BYTES] {
@@ -143,6 +169,13 @@ impl<'a> Frame<'a> {
     pub fn before_message(message: &[u8], position: u64) -> [u8; Frame::MESSAGE_BYTES] {
         let sum = crc32_iscsi(message) ^ position as u32 ^ (position >> 32) as u32;
         (u64::from(doubled_length(message) + 1) | u64::from(sum) << 32).to_le_bytes()
+    }
+
+    /// Whether `framed` is the frame and the bytes of a sound message at `position`.
+    #[inline]
+    pub fn is_sound_message(framed: &[u8], position: u64) -> bool {
+        let (frame, message) = framed.split_at(Self::MESSAGE_BYTES);
+        frame == Self::before_message(message, position)
     }
 
     /// Takes the frame at the front of `bytes`, unless it is cut short.

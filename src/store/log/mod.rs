@@ -41,6 +41,8 @@ pub struct Log {
     committed: u64,
     /// The part of the open batch that lies in earlier runs of the tail.
     pieces: SmallVec<[Bytes; 2]>,
+    /// The large messages of the open batch.
+    large: Vec<Location>,
     /// The end of the last batch that holds anything.
     content_end: u64,
     /// What `content_end` was at the last sweep, and for how many sweeps it has stood still.
@@ -62,7 +64,11 @@ impl Log {
         let position = position + Frame::MESSAGE_BYTES as u64;
         self.tail.current.buffer.append(&Frame::before_message(message, position));
         self.tail.current.buffer.append(message);
-        Location { position: Position(position), length: message.len() as u32 }
+        let location = Location { position: Position(position), length: message.len() as u32 };
+        if message.len() >= Frame::LARGE_BYTES {
+            self.large.push(location);
+        }
+        location
     }
 
     /// Adds a record to the open batch. Recovery returns it with the same position.
@@ -146,7 +152,6 @@ impl Log {
             true
         });
         let segments = if low <= high { self.segments.covering(low, high) } else { Vec::new() };
-        self.loading = true;
         self.reader.submit(Reading::Load(Load { token, locations, segments, copies }));
     }
 
@@ -181,7 +186,8 @@ impl Log {
         let from = start.saturating_sub(run.start) as usize;
         self.pieces.push(run.buffer.share(from..run.buffer.filled().len()));
         self.sealed = end;
-        self.writer.submit(Batch { start, end, length, pieces: mem::take(&mut self.pieces) });
+        let (pieces, large) = (mem::take(&mut self.pieces), mem::take(&mut self.large));
+        self.writer.submit(Batch { start, end, length, pieces, large });
     }
 }
 
@@ -194,6 +200,7 @@ impl Log {
             sealed: FIRST,
             committed: FIRST,
             pieces: SmallVec::new(),
+            large: Vec::new(),
             content_end: 0,
             swept_end: 0,
             quiet_sweeps: 0,
@@ -231,6 +238,7 @@ impl Log {
     }
 
     pub(super) fn keep(&mut self, loaded: Loaded) -> u64 {
+        self.loading = true;
         self.cache.insert(loaded.chunks);
         loaded.token
     }

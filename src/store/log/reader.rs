@@ -117,11 +117,8 @@ fn is_bridge(mut gap: &[u8]) -> bool {
 impl Packed {
     fn add(&mut self, window: &Window, location: &Location) -> Result {
         let (start, position) = (framed(location), location.position.0);
-        let sound = window.get(start, location.end()).filter(|framed| {
-            let (frame, message) = framed.split_at(Frame::MESSAGE_BYTES);
-            frame == Frame::before_message(message, position)
-        });
-        let Some(framed) = sound else {
+        let framed = window.get(start, location.end());
+        let Some(framed) = framed.filter(|framed| Frame::is_sound_message(framed, position)) else {
             let offset = window.segment.offset_of(position);
             return Err(window.file.damaged(format_args!(
                 "the message at position {position} (byte {offset}) fails its checksum"

@@ -18,7 +18,7 @@ use super::window::Window;
 use crate::store::Position;
 use crate::store::disk::{BLOCK, Folder};
 use crate::store::error::Result;
-use crate::store::format::{BatchHeader, Frame, checksum};
+use crate::store::format::{BatchHeader, Frame};
 
 pub struct Replay {
     folder: Folder,
@@ -57,9 +57,7 @@ impl Replay {
             }
             let (start, window) = (self.cursor, self.window.as_ref().expect("a batch was read"));
             let mut rest = window.get(start, self.frames_end).unwrap_or_default();
-            let Some(frame) = Frame::take(&mut rest) else {
-                return Err(window.file.damaged(format_args!("no frame at position {start}")));
-            };
+            let frame = Frame::take(&mut rest).expect("a sound batch is whole frames");
             self.cursor = self.frames_end - rest.len() as u64;
             if let Frame::Record(_) = frame {
                 break Ok(self.record(start));
@@ -119,10 +117,8 @@ fn sound_batch(window: &mut Window, start: u64, read_bytes: u64) -> Result<Optio
     let Some(header) = block.and_then(|block| BatchHeader::decode(block, salt, start)) else {
         return Ok(None);
     };
-    let is_sound = |batch: &[u8]| {
-        checksum([&batch[BatchHeader::BYTES..][..header.length as usize]]) == header.frames_checksum
-    };
-    Ok(fetch(window, start, header.end(), read_bytes)?.is_some_and(is_sound).then_some(header))
+    let batch = fetch(window, start, header.end(), read_bytes)?;
+    Ok(batch.is_some_and(|batch| header.matches(batch)).then_some(header))
 }
 
 /// Whether a later header in the segment says that the batch at `position` had been synced.

@@ -20,8 +20,8 @@ const HEADER_BYTES: usize = 512;
 /// One use of a file: the log from `base` up to the next segment's base.
 ///
 /// ```text
-/// 0          16         24     32     40      512      4096
-/// | preamble | sequence | base | salt | zeros | unused | batches
+/// 0          16         24     32     40     48      512      4096
+/// | preamble | sequence | base | salt | size | zeros | unused | batches
 /// ```
 #[derive(Debug, Default)]
 pub struct Segment {
@@ -33,6 +33,8 @@ pub struct Segment {
     /// The log below this position was synced before the header was written.
     pub base: u64,
     pub salt: u64,
+    /// The size that the file was made with. Only a first batch that is larger makes it grow.
+    pub size: u64,
 }
 
 pub fn segment_name(file: u64) -> String {
@@ -53,19 +55,25 @@ impl Segment {
         let mut block = blocks(BLOCK);
         let (preamble, contents) = block[..HEADER_BYTES].split_at_mut(Preamble::BYTES);
         let mut fields = &mut *contents;
-        [self.sequence, self.base, self.salt].into_iter().for_each(|n| fields.put_u64_le(n));
+        [self.sequence, self.base, self.salt, self.size]
+            .into_iter()
+            .for_each(|n| fields.put_u64_le(n));
         preamble.copy_from_slice(&PREAMBLE.encode(&[contents]));
         file.write(0, &[&block])
     }
 
     fn read_header(folder: &Folder, file: u64, block: &mut [u8]) -> Result<Self> {
         let name = segment_name(file);
-        if folder.file(&name, Access::Direct)?.read(0, block)? < BLOCK {
-            return Err(folder.damaged(&name, "it is shorter than its header"));
+        let opened = folder.file(&name, Access::Direct)?;
+        if opened.read(0, block)? < BLOCK {
+            return Err(opened.damaged("it is shorter than its header"));
         }
         let mut fields = PREAMBLE.decode(&block[..HEADER_BYTES], folder, &name)?;
-        let [sequence, base, salt] = [(); 3].map(|()| fields.get_u64_le());
-        Ok(Self { file, sequence, base, salt })
+        let [sequence, base, salt, size] = [(); 4].map(|()| fields.get_u64_le());
+        if opened.size()? < size {
+            return Err(opened.damaged(format_args!("it has been cut short of {size} bytes")));
+        }
+        Ok(Self { file, sequence, base, salt, size })
     }
 }
 
@@ -121,8 +129,9 @@ impl Segments {
         let spare = self.catalog().spares.pop();
         let number = spare.map_or_else(|| self.create(bytes), Ok)?;
         let sequence = self.catalog().used.last().map_or(1, |last| last.sequence + 1);
-        let segment = Arc::new(Segment { file: number, sequence, base, salt: self.folder.salt() });
-        let file = segment.open(&self.folder)?;
+        let file = self.folder.file(&segment_name(number), Access::Direct)?;
+        let (salt, size) = (self.folder.salt(), file.size()?);
+        let segment = Arc::new(Segment { file: number, sequence, base, salt, size });
         segment.write_header(&file)?;
         self.catalog().used.push(segment.clone());
         Ok((segment, file))

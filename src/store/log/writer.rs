@@ -14,6 +14,7 @@ use smallvec::SmallVec;
 
 use super::buffer::blocks;
 use super::segments::{Segment, Segments};
+use crate::store::Location;
 use crate::store::disk::{BLOCK, File};
 use crate::store::error::Result;
 use crate::store::format::{BatchHeader, checksum};
@@ -31,31 +32,43 @@ pub struct Batch {
     pub length: u64,
     /// Whole blocks, from a blank header to the padding.
     pub pieces: SmallVec<[Bytes; 2]>,
+    /// The messages that the checksum of the frames leaves out.
+    pub large: Vec<Location>,
 }
 
 impl Batch {
-    /// The frames, in pieces.
-    fn frames(&self) -> impl Iterator<Item = &[u8]> {
-        let (mut skipped, mut left) = (BatchHeader::BYTES, self.length as usize);
-        self.pieces.iter().map(move |piece| {
-            let piece = &piece[std::mem::take(&mut skipped)..];
-            let frames = &piece[..piece.len().min(left)];
-            left -= frames.len();
-            frames
-        })
+    fn frames_checksum(&self) -> u32 {
+        let first = self.start + BatchHeader::BYTES as u64;
+        let starts = [first].into_iter().chain(self.large.iter().map(|large| large.end()));
+        let ends = self.large.iter().map(|large| large.position.0).chain([first + self.length]);
+        let (mut pieces, mut piece_start) = (&self.pieces[..], self.start);
+        let mut covered = SmallVec::<[&[u8]; 4]>::new();
+        for (mut from, to) in starts.zip(ends) {
+            while from < to {
+                let piece_end = piece_start + pieces[0].len() as u64;
+                if from < piece_end {
+                    let end = to.min(piece_end);
+                    let range = (from - piece_start) as usize..(end - piece_start) as usize;
+                    covered.push(&pieces[0][range]);
+                    from = end;
+                } else {
+                    (pieces, piece_start) = (&pieces[1..], piece_end);
+                }
+            }
+        }
+        checksum(covered)
     }
 }
 
 struct Active {
     segment: Arc<Segment>,
     file: File,
-    size: u64,
     spare_wanted: bool,
 }
 
 impl Active {
     fn fits(&self, batch: &Batch) -> bool {
-        batch.start == self.segment.base || self.segment.offset_of(batch.end) <= self.size
+        batch.start == self.segment.base || self.segment.offset_of(batch.end) <= self.segment.size
     }
 }
 
@@ -79,7 +92,7 @@ impl Writer {
         let divisor = if self.active.is_none() { FIRST_SEGMENT_DIVISOR } else { 1 };
         let bytes = (self.segments.usual_bytes / divisor).next_multiple_of(BLOCK as u64);
         let (segment, file) = self.segments.begin(base, bytes)?;
-        self.active = Some(Active { size: file.size()?, segment, file, spare_wanted: false });
+        self.active = Some(Active { segment, file, spare_wanted: false });
         Ok(())
     }
 
@@ -96,7 +109,7 @@ impl Writer {
                 durable: start,
                 term: 0,
                 index: 0,
-                frames_checksum: checksum(batch.frames()),
+                frames_checksum: batch.frames_checksum(),
             };
             let (first, rest) = batch.pieces[0].split_at(BLOCK);
             block.copy_from_slice(first);
@@ -108,7 +121,7 @@ impl Writer {
         drop(parts);
         self.waiting.drain(..count);
         self.unsynced = Some(end);
-        if !active.spare_wanted && active.segment.offset_of(end) > active.size / 2 {
+        if !active.spare_wanted && active.segment.offset_of(end) > active.segment.size / 2 {
             active.spare_wanted = true;
             outbox.send(Report::SpareWanted);
         }

@@ -162,6 +162,17 @@ fn a_lost_segment_or_a_bad_segment_header_stops_the_start() {
 }
 
 #[test]
+fn a_last_segment_that_was_cut_short_stops_the_start() {
+    let disk = FaultyDisk::new(1);
+    let mut toy = Toy::on(&disk).unwrap();
+    let entries = [(); 5].map(|()| toy.commit(0, 100));
+    let (name, _) = find(&disk, &entries[4]);
+    let bytes = disk.files().remove(&name).unwrap();
+    disk.create(&name, Access::Buffered).unwrap().write(0, &[&bytes[..2 * BLOCK]]).unwrap();
+    assert_damage(Toy::on(&disk), &name);
+}
+
+#[test]
 fn a_gap_in_the_replayed_log_stops_the_start() {
     let disk = FaultyDisk::new(1);
     let mut toy = Toy::on(&disk).unwrap();
