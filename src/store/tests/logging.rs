@@ -90,6 +90,22 @@ fn an_idle_store_keeps_no_message_in_memory() {
 }
 
 #[test]
+fn a_segment_has_the_documented_layout() {
+    let disk = FaultyDisk::new(1);
+    let mut store = Toy::on(&disk).unwrap().store;
+    assert_eq!(store.log.append_record(b"abc"), Position(4148));
+    assert_eq!(store.log.append_message(b"123456789").position, Position(4163));
+    store.drain().unwrap();
+    let file = &disk.files()["segment-00000001"];
+    assert_eq!(&file[..12], b"BRAIDLOG\x01\0\0\0");
+    assert_eq!(file[16..32], [1, 4096].map(u64::to_le_bytes).concat());
+    assert_eq!(file[4100..4140], [4096, 24, 4096, 0, 0].map(u64::to_le_bytes).concat());
+    // The published check value of CRC-32C.
+    let sum = (0xE306_9283_u32 ^ 4163).to_le_bytes();
+    assert_eq!(file[4148..4173], [&b"\x06\0\0\0abc\x13\0\0\0"[..], &sum, b"123456789\0"].concat());
+}
+
+#[test]
 fn positions_do_not_depend_on_options() {
     let positions = |options| {
         let disk = std::sync::Arc::new(FaultyDisk::new(1));

@@ -52,12 +52,13 @@ struct Simulation {
     model: Model,
     /// Chunks that a slow connection still holds, each with a message in it.
     held: Vec<(Chunk, Entry)>,
+    spoiled: Option<Vec<u8>>,
 }
 
 impl Simulation {
     fn new(seed: u64) -> Self {
-        let (model, held) = Default::default();
-        Self { rng: Rng::with_seed(seed), disk: FaultyDisk::new(seed), model, held }
+        let (model, held, spoiled) = Default::default();
+        Self { rng: Rng::with_seed(seed), disk: FaultyDisk::new(seed), model, held, spoiled }
     }
 
     fn run(&mut self, runner: &Runner) {
@@ -77,9 +78,24 @@ impl Simulation {
             // Otherwise only the process died, and what it left unsynced may yet be lost.
             if self.rng.u8(..4) > 0 {
                 self.disk.power_cut();
+                if self.rng.u8(..3) == 0 {
+                    self.spoil_a_checkpoint();
+                }
             }
         }
         self.recover(runner).unwrap();
+    }
+
+    /// Damages one generation, unless the last one to be damaged is still there.
+    fn spoil_a_checkpoint(&mut self) {
+        let files = self.disk.files();
+        let name = ["checkpoint-a", "checkpoint-b"][self.rng.usize(..2)];
+        if let Some(bytes) = files.get(name)
+            && !files.values().any(|bytes| Some(bytes) == self.spoiled.as_ref())
+        {
+            self.disk.flip_bit(name, self.rng.u64(..bytes.len() as u64));
+            self.spoiled = self.disk.files().remove(name);
+        }
     }
 
     fn recover(&mut self, runner: &Runner) -> Result<Toy> {
@@ -191,6 +207,67 @@ fn whole_batches_and_all_that_was_committed_survive_any_crash() {
 #[test]
 fn the_same_holds_with_real_threads() {
     for_each_seed(10, &Runner::Threads(Arc::new(|| {})));
+}
+
+/// Fills segments and pages and takes checkpoints, noting each message once it is committed.
+fn fixed_work(disk: &FaultyDisk, committed: &mut Vec<Entry>) -> Result {
+    let mut toy = Toy::on(disk)?;
+    for _ in 0..4 {
+        let entry = toy.publish(0, 100);
+        toy.empty(2);
+        (0..90).for_each(|_| _ = toy.publish(2, 1));
+        toy.publish(1, 40_000);
+        toy.empty(1);
+        toy.state.queues[0].spill(&mut toy.store.pages);
+        toy.store.drain()?;
+        committed.push(entry);
+        toy.checkpoint();
+        toy.store.drain()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_process_killed_at_any_call_leaves_nothing_that_a_later_power_cut_can_take_back() {
+    for calls in 0.. {
+        for seed in 0..3 {
+            let (disk, mut committed) = (FaultyDisk::new(calls * 3 + seed), Vec::new());
+            disk.fail_from(calls);
+            if fixed_work(&disk, &mut committed).is_ok() {
+                return;
+            }
+            disk.heal();
+            let last = Toy::on(&disk).unwrap().commit(0, 100);
+            disk.power_cut();
+            let entries = Toy::on(&disk).unwrap().read(0).unwrap();
+            assert!(entries.starts_with(&committed) && entries.ends_with(&[last]), "call {calls}");
+        }
+    }
+}
+
+#[test]
+fn a_power_cut_at_any_call_leaves_two_generations_that_each_suffice() {
+    for calls in 0.. {
+        for (seed, lost) in (0..8).zip(["checkpoint-a", "checkpoint-b"].into_iter().cycle()) {
+            let (disk, mut committed) = (FaultyDisk::new(calls * 8 + seed), Vec::new());
+            disk.fail_from(calls);
+            if fixed_work(&disk, &mut committed).is_ok() {
+                return;
+            }
+            disk.power_cut();
+            let both = disk.list().unwrap().iter().any(|name| name == "checkpoint-b");
+            if both {
+                disk.remove(lost).unwrap();
+            }
+            let (_, mut recovery) =
+                Store::open(Arc::new(disk.clone()), Runner::Manual, Options::tiny()).unwrap();
+            assert!(!both || recovery.take_checkpoint().is_some(), "call {calls}");
+            assert!(
+                Toy::on(&disk).unwrap().read(0).unwrap().starts_with(&committed),
+                "call {calls}"
+            );
+        }
+    }
 }
 
 #[test]
