@@ -6,6 +6,9 @@ from . import sources
 from .brokers import Broker
 from .running import ROOT, Result, Run, edit
 
+# The other files repeat these through a reconnecting client, or test the client alone.
+AIO_PIKA_IN_CI = ("amqp", "consumer_publish_errors", "json_rpc", "master", "nowait", "rpc")
+
 
 def pika(run: Run) -> list[Result]:
     top = sources.PIKA.unpack(run.folder)
@@ -22,11 +25,11 @@ def pika(run: Run) -> list[Result]:
 def aio_pika(run: Run) -> list[Result]:
     top = sources.AIO_PIKA.unpack(run.folder)
     shutil.copy(ROOT / "fixtures/aio_pika_docker.py", top / "tests/docker_client.py")
-    # These need TLS, or restart a container. `test_connection_refused` dials port 9999.
+    # These need TLS, or restart a container.
     tests = ["tests", "--ignore=tests/test_amqps.py", "--ignore=tests/test_robust_recovery.py"]
-    tests += ["-k", "not test_connection_refused"]
     if run.is_ci:
-        tests += ["--ignore=tests/test_amqp_robust_proxy.py"]
+        tests = [f"tests/test_{name}.py" for name in AIO_PIKA_IN_CI]
+    tests += ["-k", "not test_connection_refused"]  # It dials port 9999.
     with Broker("amqp") as broker:
         options = ("-p", "aiomisc_pytest", "-o", "log_cli=false")
         return run.pytest(top, *options, *tests, BROKER_PORT=broker.ports["amqp"])
