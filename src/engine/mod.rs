@@ -1,1 +1,227 @@
-//! The engine.
+//! The engine: commands and the time go in; records and events come out.
+//!
+//! - It has one owner, takes no lock and reads no clock.
+//! - Durable state changes only by applying records; see `state`.
+//! - No event leaves before the records that it vouches for are synced; see `outbox`.
+//! - A batch of the log ends only between two commands or tasks, so whatever one of them writes
+//!   stands or falls whole.
+//! - It never waits for a message on disk: the work is put aside; see `tasks`.
+
+mod alarms;
+mod answer;
+mod collections;
+mod connections;
+mod counters;
+mod errands;
+mod groups;
+mod intake;
+mod journal;
+pub mod limits;
+mod outbox;
+mod routing;
+mod sessions;
+mod state;
+mod tasks;
+mod timers;
+mod topics;
+mod topology;
+mod transactions;
+
+use std::sync::Arc;
+
+use braidmq_model::{Commands, Events, Timestamp};
+
+use self::alarms::Alarm;
+use self::collections::{Alarms, Table};
+use self::connections::Connections;
+pub use self::counters::{Counters, DropReason};
+use self::errands::Errands;
+use self::groups::Member;
+use self::intake::Intake;
+use self::journal::Journal;
+use self::outbox::Outbox;
+use self::routing::Routes;
+use self::state::{MemberId, State};
+use self::tasks::Tasks;
+use self::transactions::Checkers;
+use crate::store::{self, Disk, Runner, Store, StoreError};
+
+/// A result whose only failure is the store's, which stops the broker.
+type Stored<T = ()> = Result<T, StoreError>;
+
+/// What an operator can choose about the engine.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// How many workers send commands.
+    pub workers: usize,
+    /// Whether a native topic is made on first use.
+    pub auto_create_topics: bool,
+    /// The longest that an MQTT session outlives its connection.
+    pub longest_session_expiry_s: Option<u32>,
+    /// The most messages that wait for an MQTT subscription. Beyond it the oldest are dropped.
+    pub largest_session_backlog: Option<u64>,
+    /// The store's own settings.
+    pub store: store::Options,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            workers: 1,
+            auto_create_topics: true,
+            longest_session_expiry_s: None,
+            largest_session_backlog: None,
+            store: store::Options::default(),
+        }
+    }
+}
+
+/// All of the broker but its sockets. After an error it must be dropped.
+pub struct Engine(Box<Core>);
+
+/// The engine's insides. Each module adds the methods for its own concern.
+struct Core {
+    settings: Settings,
+    store: Store,
+    state: State,
+    now: Timestamp,
+    started: Timestamp,
+    journal: Journal,
+    intake: Intake,
+    outbox: Outbox,
+    connections: Connections,
+    members: Table<MemberId, Member>,
+    routes: Routes,
+    tasks: Tasks,
+    errands: Errands,
+    alarms: Alarms<Alarm>,
+    checkers: Checkers,
+    counters: Counters,
+}
+
+impl Engine {
+    /// Recovers the state that `disk` holds, and ends all that belonged to connections.
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        runner: Runner,
+        settings: Settings,
+        now: Timestamp,
+    ) -> Result<Self, StoreError> {
+        let (store, state) = journal::recover(disk, runner, settings.store.clone())?;
+        let mut core = Box::new(Core {
+            intake: Intake::new(settings.workers),
+            outbox: Outbox::new(settings.workers),
+            connections: Connections::new(settings.workers),
+            settings,
+            store,
+            state,
+            now,
+            started: now,
+            journal: Journal::default(),
+            members: Table::default(),
+            routes: Routes::default(),
+            tasks: Tasks::default(),
+            errands: Errands::default(),
+            alarms: Alarms::default(),
+            checkers: Checkers::default(),
+            counters: Counters::default(),
+        });
+        core.begin_epoch()?;
+        core.arm_alarms();
+        Ok(Self(core))
+    }
+
+    /// Queues a batch for the coming turns.
+    pub fn submit(&mut self, worker: usize, commands: Commands) {
+        self.0.intake.submit(worker, commands);
+    }
+
+    /// Does a bounded amount of work: what the disk has finished, what is due, and commands.
+    pub fn turn(&mut self, now: Timestamp) -> Result<(), StoreError> {
+        let core = &mut *self.0;
+        core.now = now;
+        core.poll_store()?;
+        core.ring_alarms()?;
+        core.resume_tasks()?;
+        core.execute_commands()?;
+        core.run_tasks()?;
+        core.end_turn()?;
+        core.outbox.release(core.store.log.committed());
+        core.outbox.finish();
+        Ok(())
+    }
+
+    /// An executed batch of `worker`, emptied for reuse.
+    pub fn take_spent(&mut self, worker: usize) -> Option<Commands> {
+        self.0.intake.take_spent(worker)
+    }
+
+    /// The next events for `worker`.
+    pub fn take_events(&mut self, worker: usize) -> Option<Events> {
+        self.0.outbox.take(worker)
+    }
+
+    /// Takes handled events back, in the order in which they were taken.
+    pub fn recycle(&mut self, worker: usize, events: Events) {
+        self.0.outbox.recycle(worker, events);
+    }
+
+    /// Whether work waits, perhaps for events to be [recycled](Self::recycle).
+    pub fn is_throttled(&self) -> bool {
+        self.0.intake.is_waiting() || self.0.tasks.is_waiting()
+    }
+
+    /// When the next turn is due, unless a batch or the disk calls for one sooner.
+    pub fn next_turn(&self) -> Timestamp {
+        let core = &*self.0;
+        let has_commands = core.intake.is_waiting() && core.takes_commands();
+        if has_commands || (core.tasks.is_waiting() && core.runs_tasks()) {
+            return core.now;
+        }
+        core.alarms.next().min(core.next_seal())
+    }
+
+    /// Executes and syncs all that was submitted, and leaves a checkpoint, so that the next start
+    /// replays nothing. No more events come.
+    pub fn shut_down(&mut self, now: Timestamp) -> Result<(), StoreError> {
+        let core = &mut *self.0;
+        core.now = now;
+        loop {
+            core.seal()?;
+            core.store.drain()?;
+            if !core.intake.is_waiting() {
+                break;
+            }
+            core.outbox.discard();
+            core.execute_commands()?;
+        }
+        core.checkpoint()?;
+        core.store.drain()
+    }
+
+    /// What has passed through since the start.
+    pub fn counters(&self) -> &Counters {
+        &self.0.counters
+    }
+
+    /// Under [`Runner::Manual`], does one piece of disk work. See [`Store::step`].
+    pub fn step_disk(&mut self, choice: u64) -> bool {
+        self.0.store.step(choice)
+    }
+}
+
+impl Core {
+    /// Whether more commands may be executed just now.
+    #[inline]
+    fn takes_commands(&self) -> bool {
+        self.outbox.weight() < limits::EVENT_BYTES
+            && self.store.log.uncommitted_bytes() < limits::UNSYNCED_BYTES
+    }
+
+    /// Whether more tasks may run just now. They get more room than commands, so that publishers
+    /// cannot starve consumers.
+    #[inline]
+    fn runs_tasks(&self) -> bool {
+        self.outbox.weight() < 2 * limits::EVENT_BYTES
+    }
+}

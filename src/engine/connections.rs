@@ -1,0 +1,242 @@
+//! Connections and their channels. None of this is durable.
+
+use std::ops::{Index, IndexMut};
+
+use braidmq_model::limits::INITIAL_CREDIT_BYTES;
+use braidmq_model::{
+    Cause, ChannelId, ConnectionId, ConsumerId, Event, Failure, Farewell, Refusal, RefusalKind,
+    Reply, Timestamp,
+};
+use foldhash::{HashMap, HashSet};
+
+use super::answer::{Answer, Caller, Refusable, refuse};
+use super::collections::Window;
+use super::groups::Lease;
+use super::state::{MemberId, Name, ProducerId, SessionId, TopicId, VhostId};
+use super::transactions::Staging;
+use super::{Core, Stored};
+use crate::store::{Pins, Position};
+
+#[derive(Default)]
+pub struct Connection {
+    /// Set from its admission until it is closed or evicted.
+    pub vhost: Option<VhostId>,
+    pub session: Option<SessionId>,
+    /// The [outbox](super::outbox)'s stage that holds its latest event.
+    pub stage: u64,
+    pub credit: i64,
+    /// No durable change made for it, such as an acknowledgement, lies after this.
+    pub unsynced: Position,
+    /// Whether its session is being sent retained messages, which live ones must not overtake.
+    pub scanning: bool,
+    /// Most MQTT clients have none.
+    pub belongings: Option<Box<Belongings>>,
+}
+
+#[derive(Default)]
+pub struct Belongings {
+    /// The open ones, by id. That of [`ChannelId::CONNECTION`] is made on first use.
+    channels: Vec<Option<Box<Channel>>>,
+    /// Its members that wait for room that they share with others.
+    pub blocked: Vec<MemberId>,
+    /// The exclusive queues that it made. Some may be gone.
+    pub exclusive: HashSet<TopicId>,
+}
+
+#[derive(Default)]
+pub struct Channel {
+    pub last_tag: u64,
+    /// By delivery tag, or in a session by the delivery's number.
+    pub leases: Window<Lease>,
+    /// When its leases are next looked over, if any can run out.
+    pub lease_check: Option<Timestamp>,
+    /// Whether a lease may end without the client's knowledge, so that an unknown tag is no fault.
+    pub lenient: bool,
+    pub consumers: HashMap<ConsumerId, MemberId>,
+    /// The member that held the lease of its latest get.
+    pub getter: MemberId,
+    pub prefetch: u32,
+    pub shared_prefetch: u32,
+    pub staging: Staging,
+    pub producer: Option<ProducerId>,
+    /// The producer group whose checks it answers.
+    pub answers_checks: Option<Name>,
+}
+
+impl Connection {
+    #[inline]
+    pub fn channel(&self, id: ChannelId) -> Option<&Channel> {
+        self.belongings.as_ref()?.channels.get(usize::from(id.0))?.as_deref()
+    }
+
+    /// The channel, which is opened if need be.
+    #[inline]
+    pub fn channel_mut(&mut self, id: ChannelId) -> &mut Channel {
+        let channels = &mut self.belongings.get_or_insert_default().channels;
+        if channels.len() <= usize::from(id.0) {
+            channels.resize_with(usize::from(id.0) + 1, || None);
+        }
+        channels[usize::from(id.0)].get_or_insert_default()
+    }
+}
+
+/// By worker, then by slot.
+pub struct Connections(Vec<Vec<Connection>>);
+
+impl Connections {
+    pub fn new(workers: usize) -> Self {
+        Self((0..workers).map(|_| Vec::new()).collect())
+    }
+
+    /// Makes sure that `id` can be used as an index.
+    #[inline]
+    pub fn reserve(&mut self, id: ConnectionId) {
+        let slots = &mut self.0[id.worker()];
+        if slots.len() <= id.slot() {
+            slots.resize_with(id.slot() + 1, Connection::default);
+        }
+    }
+
+    /// Who a command is from, unless it is to be ignored.
+    #[inline]
+    pub fn caller(&self, connection: ConnectionId, channel: ChannelId) -> Option<Caller> {
+        let found = &self[connection];
+        let open = channel == ChannelId::CONNECTION || found.channel(channel).is_some();
+        Some(Caller { connection, channel, vhost: found.vhost.filter(|_| open)? })
+    }
+
+    #[inline]
+    pub fn channel(&mut self, caller: Caller) -> &mut Channel {
+        self[caller.connection].channel_mut(caller.channel)
+    }
+
+    /// Names the messages that channels have staged.
+    pub fn pin(&self, pins: &mut Pins) {
+        let belongings = self.0.iter().flatten().filter_map(|each| each.belongings.as_ref());
+        for channel in belongings.flat_map(|each| each.channels.iter().flatten()) {
+            channel.staging.pin(pins);
+        }
+    }
+}
+
+impl Index<ConnectionId> for Connections {
+    type Output = Connection;
+
+    #[inline]
+    fn index(&self, id: ConnectionId) -> &Connection {
+        &self.0[id.worker()][id.slot()]
+    }
+}
+
+impl IndexMut<ConnectionId> for Connections {
+    #[inline]
+    fn index_mut(&mut self, id: ConnectionId) -> &mut Connection {
+        &mut self.0[id.worker()][id.slot()]
+    }
+}
+
+impl Core {
+    pub fn admit(&mut self, id: ConnectionId, vhost: &str) -> Refusable<VhostId> {
+        let Some(found) = self.state.vhost_named(vhost) else {
+            return refuse(RefusalKind::NotFound, format!("vhost '{vhost}' not found"));
+        };
+        let connection = &mut self.connections[id];
+        connection.vhost = Some(found);
+        connection.credit += i64::from(INITIAL_CREDIT_BYTES);
+        Ok(found)
+    }
+
+    pub fn add_credit(&mut self, id: ConnectionId, bytes: u32) {
+        let connection = &mut self.connections[id];
+        let was_starved = connection.credit <= 0;
+        connection.credit += i64::from(bytes);
+        if was_starved {
+            self.unblock(id);
+        }
+    }
+
+    /// Lets all that waited for room on a connection try again.
+    #[inline]
+    pub fn unblock(&mut self, id: ConnectionId) {
+        if let Some(session) = self.connections[id].session {
+            self.nudge_session(session);
+        }
+        self.unblock_members(id);
+    }
+
+    /// A reply that follows all earlier events, and vouches for the connection's acknowledgements.
+    pub fn barrier(&mut self, id: ConnectionId) -> Refusable<Answer> {
+        Ok(Answer::Reply(Reply::Done, self.last_change(id)?))
+    }
+
+    fn last_change(&mut self, id: ConnectionId) -> Stored<Position> {
+        self.flush_settles()?;
+        Ok(self.connections[id].unsynced.min(self.journal.last))
+    }
+
+    /// Refuses a command that is no request.
+    #[cold]
+    pub fn fail(&mut self, caller: Caller, cause: Cause, refusal: Refusal) -> Stored {
+        let failure = Failure { channel: caller.channel, cause, refusal };
+        self.emit(caller.connection, self.journal.vouched, Event::Failed(Box::new(failure)));
+        self.end_after_refusal(caller)
+    }
+
+    pub fn end_after_refusal(&mut self, caller: Caller) -> Stored {
+        if caller.channel == ChannelId::CONNECTION { Ok(()) } else { self.close_channel(caller) }
+    }
+
+    pub fn close_channel(&mut self, caller: Caller) -> Stored {
+        self.errands.cancel(caller);
+        if self.connections[caller.connection].channel(caller.channel).is_none() {
+            return Ok(());
+        }
+        self.roll_back(caller);
+        self.release_producer(caller);
+        self.stop_answering_checks(caller);
+        let mut consumers: Vec<_> = self.connections.channel(caller).consumers.drain().collect();
+        consumers.sort_unstable();
+        for (_, member) in consumers {
+            self.leave(member)?;
+        }
+        self.return_leases(caller)?;
+        if let Some(belongings) = &mut self.connections[caller.connection].belongings {
+            belongings.channels[usize::from(caller.channel.0)] = None;
+        }
+        Ok(())
+    }
+
+    /// Ends all that a connection holds. From then on its commands are ignored.
+    pub fn expel(&mut self, id: ConnectionId, farewell: &Farewell) -> Stored {
+        let Some(vhost) = self.connections[id].vhost else { return Ok(()) };
+        let session = self.connections[id].session;
+        if let Some(session) = session {
+            self.unlink_session(session)?;
+        }
+        let belongings = self.connections[id].belongings.as_ref();
+        for channel in 0..belongings.map_or(1, |belongings| belongings.channels.len().max(1)) {
+            self.close_channel(Caller {
+                connection: id,
+                channel: ChannelId(channel as u16),
+                vhost,
+            })?;
+        }
+        let connection = &mut self.connections[id];
+        (connection.vhost, connection.session) = (None, None);
+        if let Some(belongings) = connection.belongings.take() {
+            self.remove_exclusive_queues(id, belongings.exclusive)?;
+        }
+        match session {
+            Some(session) => self.disconnect_session(id, session, farewell),
+            None => Ok(()),
+        }
+    }
+
+    pub fn close(&mut self, id: ConnectionId, farewell: &Farewell) -> Stored {
+        self.expel(id, farewell)?;
+        let wait = self.last_change(id)?;
+        self.emit(id, wait, Event::Released);
+        self.connections[id] = Connection::default();
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! What has passed through the engine since it started.
+
+/// Why a message was dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DropReason {
+    /// Nothing wanted it.
+    Unrouted,
+    /// Its time to live ran out.
+    Expired,
+    /// A queue or a session's backlog was at its limit.
+    Overflowed,
+    /// A consumer rejected it, and it had nowhere to go.
+    Rejected,
+    /// It failed too often, and had nowhere to go.
+    TooManyFailures,
+    /// A topic that drops unread messages outgrew its retention.
+    Retention,
+    /// It was purged, or its queue was deleted.
+    Purged,
+    /// It was QoS 0, and its subscriber was too far behind.
+    SlowSubscriber,
+    /// It was larger than its subscriber takes.
+    TooLarge,
+}
+
+impl DropReason {
+    /// Every reason, with its name.
+    pub const ALL: [(Self, &str); 9] = [
+        (Self::Unrouted, "unrouted"),
+        (Self::Expired, "expired"),
+        (Self::Overflowed, "overflowed"),
+        (Self::Rejected, "rejected"),
+        (Self::TooManyFailures, "too_many_failures"),
+        (Self::Retention, "retention"),
+        (Self::Purged, "purged"),
+        (Self::SlowSubscriber, "slow_subscriber"),
+        (Self::TooLarge, "too_large"),
+    ];
+}
+
+/// Totals since the start.
+#[derive(Clone, Debug, Default)]
+pub struct Counters {
+    /// Messages from clients.
+    pub received: u64,
+    /// Their size as stored.
+    pub received_bytes: u64,
+    /// Deliveries.
+    pub sent: u64,
+    /// Their size as stored.
+    pub sent_bytes: u64,
+    /// MQTT clients that are connected now.
+    pub connected_sessions: u64,
+    /// The most that ever were.
+    pub most_connected_sessions: u64,
+    dropped: [u64; DropReason::ALL.len()],
+}
+
+impl Counters {
+    /// How many messages were dropped for `reason`.
+    pub fn dropped(&self, reason: DropReason) -> u64 {
+        self.dropped[reason as usize]
+    }
+
+    #[inline]
+    pub(super) fn count_drops(&mut self, reason: DropReason, count: u64) {
+        self.dropped[reason as usize] += count;
+    }
+}

@@ -1,0 +1,191 @@
+//! Writing records, ending batches, checkpoints and recovery.
+//!
+//! Group commit clocks itself: a batch is sealed as soon as somebody waits for it and the disk is
+//! idle, so whatever arrives during one sync shares the next.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use braidmq_model::Timestamp;
+
+use super::collections::Id;
+use super::state::{GroupId, GroupRecord, ProducerId, QueueId, Record, State, TransactionRecord};
+use super::{Core, Stored, limits};
+use crate::store::{Disk, Options, Position, Runner, Store, StoreError};
+
+/// A batch of this size is sealed even while the disk is busy.
+pub const FULL_BATCH_BYTES: usize = 2 << 20;
+/// How long records that nobody waits for, such as acknowledgements, stay unsealed.
+const LAZY_SEAL_MS: u64 = 20;
+const KEPT_SCRATCH_BYTES: usize = 64 << 10;
+
+#[derive(Default)]
+pub struct Journal {
+    /// The latest record.
+    pub last: Position,
+    /// The latest record that a reply has vouched for. A message's route may depend on it.
+    pub vouched: Position,
+    /// Settles that are yet to be written, so that a run of them takes one record.
+    settling: Option<(GroupId, u8, Range<u64>)>,
+    /// The same for a producer's sequence number.
+    pub producing: Option<(ProducerId, u64)>,
+    open_since: Option<Timestamp>,
+    next_to_spill: usize,
+    scratch: Vec<u8>,
+}
+
+/// Opens the store, and replays its records over its checkpoint.
+pub fn recover(disk: Arc<dyn Disk>, runner: Runner, options: Options) -> Stored<(Store, State)> {
+    let (mut store, mut recovery) = Store::open(disk, runner, options)?;
+    let mut state = match recovery.take_checkpoint() {
+        Some(bytes) => postcard::from_bytes(&bytes)
+            .map_err(|error| StoreError::unreadable(format!("the checkpoint's state ({error})")))?,
+        None => State::default(),
+    };
+    state.restore(&mut store.pages);
+    while let Some((position, bytes)) = recovery.next_record()? {
+        let record = postcard::from_bytes(bytes).map_err(|error| {
+            StoreError::unreadable(format!("the record at position {} ({error})", position.0))
+        })?;
+        state.apply(position, record, &mut store.pages)?;
+    }
+    store.resume(recovery)?;
+    Ok((store, state))
+}
+
+impl Core {
+    /// Makes the recovered state fit for new connections, and syncs that.
+    pub fn begin_epoch(&mut self) -> Stored {
+        self.write(Record::Epoch { will_grace_ms: limits::WILL_GRACE_MS })?;
+        if self.state.vhosts.len() == 0 {
+            self.write(Record::AddVhost("/".into()))?;
+        }
+        for (_, group) in self.state.groups.iter_mut() {
+            group.live.used_at = self.now;
+            for lane in &mut group.lanes {
+                lane.recovered_end = self.state.queues[lane.queue].offsets().end;
+            }
+        }
+        self.seal()?;
+        self.store.drain()
+    }
+
+    /// Logs a decision and carries it out.
+    #[inline]
+    pub fn write(&mut self, record: Record) -> Stored {
+        self.flush_settles()?;
+        if self.state.clock < self.now {
+            self.append(Record::Clock(self.now))?;
+        }
+        self.append(record)?;
+        if !self.state.dissolved.is_empty() {
+            self.dismiss_members();
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, record: Record) -> Stored {
+        let journal = &mut self.journal;
+        journal.scratch.clear();
+        postcard::to_io(&record, &mut journal.scratch).expect("a record serializes");
+        journal.last = self.store.log.append_record(&journal.scratch);
+        self.state.apply(journal.last, record, &mut self.store.pages)
+    }
+
+    /// Settles offsets of a lane, by the next record or the next [flush](Self::flush_settles).
+    #[inline]
+    pub fn settle_soon(&mut self, group: GroupId, lane: u8, offsets: Range<u64>) -> Stored {
+        match &mut self.journal.settling {
+            Some(run) if (run.0, run.1, run.2.end) == (group, lane, offsets.start) => {
+                run.2.end = offsets.end;
+            }
+            _ => {
+                self.flush_settles()?;
+                self.journal.settling = Some((group, lane, offsets));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn flush_settles(&mut self) -> Stored {
+        let Some((group, lane, offsets)) = self.journal.settling.take() else { return Ok(()) };
+        self.append(Record::Group(group, GroupRecord::Settle(lane, offsets)))?;
+        if self.state.groups[group].rules.ordered {
+            self.wake_group(group);
+        }
+        Ok(())
+    }
+
+    /// A position in the batch of all that is written or held back so far.
+    #[inline]
+    pub fn next_position(&self) -> Position {
+        if self.journal.settling.is_some() { self.store.log.end() } else { self.journal.last }
+    }
+
+    /// Writes all that was held back to be merged.
+    pub fn flush_records(&mut self) -> Stored {
+        if let Some((producer, sequence)) = self.journal.producing.take() {
+            let vhost = self.state.producers[producer].vhost;
+            self.write(Record::Transaction(vhost, TransactionRecord::Produce(producer, sequence)))?;
+        }
+        self.flush_settles()
+    }
+
+    /// Ends the open batch.
+    pub fn seal(&mut self) -> Stored {
+        self.flush_records()?;
+        self.store.log.seal();
+        self.outbox.close_stage(self.journal.last);
+        self.journal.open_since = None;
+        self.journal.scratch.clear();
+        self.journal.scratch.shrink_to(KEPT_SCRATCH_BYTES);
+        Ok(())
+    }
+
+    /// When the open batch is sealed if nobody comes to wait for it.
+    pub fn next_seal(&self) -> Timestamp {
+        let since = self.journal.open_since.filter(|_| !self.store.log.is_syncing());
+        since.map_or(Timestamp::NEVER, |since| since.after(LAZY_SEAL_MS))
+    }
+
+    pub fn end_turn(&mut self) -> Stored {
+        self.flush_records()?;
+        let log = &self.store.log;
+        if log.open_bytes() > 0 {
+            self.journal.open_since.get_or_insert(self.now);
+        }
+        let awaited = self.outbox.awaits_seal() && !log.is_syncing();
+        if awaited || log.open_bytes() >= FULL_BATCH_BYTES || self.next_seal() <= self.now {
+            self.seal()?;
+        }
+        if self.store.checkpoint_due(self.now) {
+            self.checkpoint()?;
+        }
+        self.spill_indexes();
+        Ok(())
+    }
+
+    pub fn checkpoint(&mut self) -> Stored {
+        self.seal()?;
+        let mut pins = self.store.pins();
+        self.state.pin(&mut pins);
+        self.connections.pin(&mut pins);
+        self.store
+            .checkpoint(postcard::to_stdvec(&self.state).expect("the state serializes"), pins);
+        Ok(())
+    }
+
+    fn spill_indexes(&mut self) {
+        let (queues, pages) = (&mut self.state.queues, &mut self.store.pages);
+        for _ in 0..queues.span().min(limits::SLICE_ENTRIES) {
+            if !pages.over_budget() {
+                break;
+            }
+            self.journal.next_to_spill = (self.journal.next_to_spill + 1) % queues.span();
+            if let Some(queue) = queues.get_mut(QueueId::new(self.journal.next_to_spill as u32)) {
+                queue.index.spill(pages);
+            }
+        }
+    }
+}

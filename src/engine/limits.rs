@@ -1,0 +1,60 @@
+//! The engine's limits.
+
+/// The most subscriptions of one MQTT session.
+pub const SUBSCRIPTIONS: u32 = 10_000;
+/// The most unacknowledged deliveries to an MQTT client, whatever its Receive Maximum.
+pub const PACKETS_IN_FLIGHT: usize = 8192;
+/// The most QoS 0 traffic that waits behind a session's retained messages.
+pub const HELD_BYTES: usize = 1 << 20;
+/// How long the clients that were connected at a crash have to return before their wills go out.
+pub const WILL_GRACE_MS: u64 = 10_000;
+
+/// The most unsettled deliveries on one channel.
+pub const LEASES: usize = 1 << 20;
+/// How many entries an ordered group looks past while their keys are held up.
+pub const BLOCKED_ENTRIES: usize = 1 << 20;
+/// The most steps of a retry ladder.
+pub const LADDER_STEPS: usize = 64;
+
+/// The longest name of a native topic.
+pub const TOPIC_NAME_BYTES: usize = 127;
+/// The longest name of a group. With these two, a dead-letter topic's name fits 255 bytes.
+pub const GROUP_NAME_BYTES: usize = 120;
+/// The most queues of a topic.
+pub const TOPIC_QUEUES: u16 = 255;
+/// The most filters that a topic captures.
+pub const CAPTURES: usize = 256;
+/// The most items in one page of a list or a look-up.
+pub const PAGE_ITEMS: u32 = 1000;
+/// A look-up ends once it has found this much.
+pub const FOUND_BYTES: usize = 16 << 20;
+/// The most dead letters that one request sends back.
+pub const REDRIVEN: u64 = 100_000;
+
+/// The most messages and acknowledgements in one transaction.
+pub const TRANSACTION_ITEMS: usize = 100_000;
+/// The most memory that one transaction's headers may take.
+pub const TRANSACTION_BYTES: usize = 128 << 20;
+/// The most undecided transactions in a virtual host.
+pub const OPEN_TRANSACTIONS: usize = 1_000_000;
+/// The most memory that their headers may take.
+pub const OPEN_TRANSACTION_BYTES: usize = 256 << 20;
+/// How long a transaction may be undecided before its producers are asked.
+pub const FIRST_CHECK_MS: u64 = 6_000;
+/// How long they have to answer before they are asked again.
+pub const NEXT_CHECK_MS: u64 = 30_000;
+/// How often they are asked before the transaction is parked.
+pub const TRANSACTION_CHECKS: u32 = 15;
+/// At least this many of a virtual host's latest decisions are remembered.
+pub const REMEMBERED_DECISIONS: usize = 500_000;
+/// The most producers whose sequence numbers are kept.
+pub const PRODUCERS: usize = 1_000_000;
+/// How long an unused producer's sequence number is kept.
+pub const PRODUCER_IDLE_MS: u64 = 7 * 24 * 3_600_000;
+
+/// Commands wait while events of this size are on their way to workers.
+pub(super) const EVENT_BYTES: usize = 16 << 20;
+/// Commands wait while this much of the log is unsynced.
+pub(super) const UNSYNCED_BYTES: usize = 32 << 20;
+/// A task looks at so many entries before it lets others run.
+pub(super) const SLICE_ENTRIES: usize = 8192;

@@ -1,0 +1,242 @@
+//! Puts a routed message into its queues. However many there are, it is stored once.
+
+use braidmq_model::{Address, Key, Message, MessageId, Outcome, Overflow, Qos};
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use crate::engine::answer::{Refusable, tolerate};
+use crate::engine::state::{
+    Death, GroupId, GroupRecord, QueueId, Record, Reference, Role, TopicId, VhostId,
+};
+use crate::engine::{Core, DropReason, Stored};
+use crate::selector::{key_hash, tag_hash};
+use crate::store::Location;
+
+/// Where all of a message is. What is routed may be only its head.
+#[derive(Clone, Copy)]
+pub enum Body<'a> {
+    /// The message is whole, and a part of this buffer. It is stored if anything keeps it.
+    Fresh(&'a Bytes),
+    Stored {
+        message: Location,
+        body_length: u32,
+    },
+    /// The routed head is new, and stands in for that of the stored message.
+    Overlaid {
+        message: Location,
+        body_length: u32,
+    },
+}
+
+impl Body<'_> {
+    #[inline]
+    fn length(self, message: Message<'_>) -> u32 {
+        match self {
+            Self::Fresh(_) => message.body().len() as u32,
+            Self::Stored { body_length, .. } | Self::Overlaid { body_length, .. } => body_length,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Placed {
+    pub outcome: Outcome,
+    pub id: MessageId,
+    /// Whether anything that outlives a restart has it.
+    pub durable: bool,
+}
+
+/// What becomes of a message, topic by topic.
+#[derive(Default)]
+struct Plan {
+    queues: SmallVec<[QueueId; 4]>,
+    /// The filters whose connected subscribers get it without the log.
+    direct: SmallVec<[QueueId; 4]>,
+    /// Where it is to be dead-lettered as soon as it is in: group, lane and offset.
+    overflowing: Vec<(GroupId, u8, u64)>,
+    wanted: bool,
+    turned_away: bool,
+    durable: bool,
+    streamed: bool,
+}
+
+impl Core {
+    /// Stores a delayed message, or routes and places any other.
+    #[inline]
+    pub fn accept(
+        &mut self,
+        vhost: VhostId,
+        message: Message<'_>,
+        body: Body<'_>,
+    ) -> Refusable<Placed> {
+        self.route(vhost, message)?;
+        if message.delay_ms() == 0 {
+            return Ok(self.place(vhost, message, body)?);
+        }
+        let location = self.store_message(message, body, false).message;
+        self.add_timer(vhost, message.time().after(message.delay_ms()), location)?;
+        Ok(Placed { outcome: Outcome::Accepted, id: MessageId(location.position.0), durable: true })
+    }
+
+    /// Routes and places a message that no client waits for. If it cannot be routed, it is dropped.
+    pub fn distribute(&mut self, vhost: VhostId, message: Message<'_>, body: Body<'_>) -> Stored {
+        if tolerate(self.route(vhost, message))?.is_err() {
+            self.counters.count_drops(DropReason::Unrouted, 1);
+            return Ok(());
+        }
+        self.place(vhost, message, body).map(drop)
+    }
+
+    /// Places a message in the topics that were found for it last.
+    #[inline]
+    pub fn place(
+        &mut self,
+        vhost: VhostId,
+        message: Message<'_>,
+        body: Body<'_>,
+    ) -> Stored<Placed> {
+        let mut plan = Plan::default();
+        for index in 0..self.routes.topics.len() {
+            self.plan_topic(self.routes.topics[index], message, body, &mut plan)?;
+        }
+        if let (Body::Fresh(owner), false) = (body, plan.direct.is_empty()) {
+            self.fan_out(&plan.direct, message, owner);
+        }
+        let retains = message.retain() && !matches!(message.address(), Address::Exchange(_));
+        let kept = retains && body.length(message) > 0;
+        let mut id = MessageId::default();
+        if kept || !plan.queues.is_empty() {
+            let reference = self.store_message(message, body, plan.streamed);
+            id = MessageId(reference.message.position.0);
+            if kept {
+                self.retain(vhost, message.subject(), Some(reference))?;
+            }
+            if !plan.queues.is_empty() {
+                self.write(Record::Enqueue(reference, plan.queues))?;
+            }
+            for (group, lane, offset) in plan.overflowing {
+                self.write(Record::Group(
+                    group,
+                    GroupRecord::Condemn(lane, offset, Death::Overflowed),
+                ))?;
+            }
+        }
+        if retains && !kept {
+            self.retain(vhost, message.subject(), None)?;
+        }
+        let outcome = match (plan.turned_away, plan.wanted) {
+            (true, _) => Outcome::Full,
+            (_, true) => Outcome::Accepted,
+            (_, false) => {
+                self.counters.count_drops(DropReason::Unrouted, u64::from(!retains));
+                Outcome::Unrouted
+            }
+        };
+        Ok(Placed { outcome, id, durable: plan.durable || retains })
+    }
+
+    #[inline]
+    fn plan_topic(
+        &mut self,
+        id: TopicId,
+        message: Message<'_>,
+        body: Body<'_>,
+        plan: &mut Plan,
+    ) -> Stored {
+        let topic = &mut self.state.topics[id];
+        if topic.selector.as_ref().is_some_and(|selector| !selector.matches(message)) {
+            return Ok(());
+        }
+        plan.wanted = true;
+        let durable = topic.is_durable();
+        let queue = match &mut topic.role {
+            Role::Filter(filter) => {
+                let queue = topic.queues[0];
+                if let (Body::Fresh(owner), Qos::AtMostOnce) = (body, message.qos()) {
+                    match filter.share {
+                        Some(group) => self.share_direct(group, message, owner),
+                        None => plan.direct.push(queue),
+                    }
+                    return Ok(());
+                }
+                if self.state.queues[queue].readers == 0 {
+                    return Ok(());
+                }
+                queue
+            }
+            Role::Work(work) => {
+                let lane = match work.settings.max_priority {
+                    0 => 0,
+                    highest => priority(message).min(highest),
+                };
+                let (queue, group) = (topic.queues[usize::from(lane)], work.group);
+                let overflow = work.settings.overflow;
+                if overflow != Overflow::DropHead
+                    && !self.has_room_for(id, 1, body.length(message).into())?
+                {
+                    plan.turned_away = true;
+                    if overflow == Overflow::Reject || !self.state.groups[group].rules.dead_letters
+                    {
+                        self.counters.count_drops(DropReason::Overflowed, 1);
+                        return Ok(());
+                    }
+                    plan.overflowing.push((group, lane, self.state.queues[queue].offsets().end));
+                }
+                queue
+            }
+            Role::Stream(stream) => {
+                plan.streamed = true;
+                match topic.queues[..] {
+                    [only] => only,
+                    ref queues => {
+                        let pick = key_of(message).map(|key| key as usize).unwrap_or_else(|| {
+                            stream.turn += 1;
+                            stream.turn - 1
+                        });
+                        queues[pick % queues.len()]
+                    }
+                }
+            }
+        };
+        plan.queues.push(queue);
+        plan.durable |= durable;
+        Ok(())
+    }
+
+    #[inline]
+    fn store_message(&mut self, message: Message<'_>, body: Body<'_>, streamed: bool) -> Reference {
+        let log = &mut self.store.log;
+        let (location, overlay) = match body {
+            Body::Fresh(_) => (log.append_message(message.as_bytes()), None),
+            Body::Stored { message, .. } => (message, None),
+            Body::Overlaid { message: stored, .. } => {
+                (stored, Some(log.append_message(message.head())))
+            }
+        };
+        let mut reference = Reference {
+            message: location,
+            overlay,
+            body_length: body.length(message),
+            ttl_ms: message.ttl_ms(),
+            qos: message.qos(),
+            ..Reference::default()
+        };
+        if streamed {
+            reference.key = key_of(message).unwrap_or(0);
+            reference.tag = message.properties().get(Key::Tag).map_or(0, |tag| tag_hash(tag.bytes));
+        }
+        reference
+    }
+}
+
+fn priority(message: Message<'_>) -> u8 {
+    message
+        .properties()
+        .get(Key::Priority)
+        .and_then(|value| value.bytes.first().copied())
+        .unwrap_or(0)
+}
+
+fn key_of(message: Message<'_>) -> Option<u32> {
+    message.properties().get(Key::MessageKey).map(|key| key_hash(key.bytes))
+}

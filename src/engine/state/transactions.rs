@@ -1,0 +1,180 @@
+//! Prepared transactions, recent decisions, and the sequence numbers of producers.
+
+use std::collections::BTreeMap;
+
+use braidmq_model::{ChannelId, ConnectionId, Timestamp, TransactionState};
+use bytes::Bytes;
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::{Name, ProducerId, State, VhostId};
+use crate::engine::collections::Alarms;
+use crate::engine::limits;
+use crate::store::{Location, Pins};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum TransactionRecord {
+    /// The producer's messages up to this sequence number are stored.
+    Produce(ProducerId, u64),
+    Prepare(Name, Box<Transaction>),
+    /// The transaction is committed or rolled back. Its effects are in the same batch.
+    Decide(Name, bool),
+    /// A producer was asked about the transaction, or was asked for the last time.
+    Check(Name),
+    AddProducer(Name),
+    RemoveProducer(ProducerId),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Producer {
+    pub vhost: VhostId,
+    name: Name,
+    pub last_sequence: u64,
+    pub used_at: Timestamp,
+    #[serde(skip)]
+    pub holder: Option<(ConnectionId, ChannelId)>,
+}
+
+/// A stored message that no reader can see yet.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Staged {
+    pub location: Location,
+    pub body_length: u32,
+    /// Kept at hand, so that a commit routes all its messages at once with no read.
+    pub head: Bytes,
+}
+
+/// A consumed message that a transaction acknowledges. The group is named, since it may be deleted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub topic: Name,
+    pub group: Name,
+    pub member: Name,
+    pub lane: u8,
+    pub offset: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Transaction {
+    pub group: Name,
+    pub messages: Vec<Staged>,
+    pub claims: Vec<Claim>,
+    pub prepared_at: Timestamp,
+    pub check_after_ms: Option<u64>,
+    /// One more than [`limits::TRANSACTION_CHECKS`] once it is parked.
+    pub checks: u32,
+}
+
+impl Transaction {
+    pub fn state(&self) -> TransactionState {
+        match self.checks > limits::TRANSACTION_CHECKS {
+            true => TransactionState::Parked,
+            false => TransactionState::Prepared,
+        }
+    }
+
+    /// Roughly the memory that it takes.
+    pub fn bytes(&self) -> usize {
+        let heads = self.messages.iter().map(|staged| staged.head.len() + size_of::<Staged>());
+        heads.sum::<usize>() + self.claims.len() * size_of::<Claim>()
+    }
+
+    pub fn first_check(&self) -> Timestamp {
+        self.prepared_at.after(self.check_after_ms.unwrap_or(limits::FIRST_CHECK_MS))
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Transactions {
+    pub open: BTreeMap<Name, Transaction>,
+    /// Whether each was committed, by a 128-bit hash of its id: the newer half, then the older.
+    decisions: [HashMap<[u8; 16], bool>; 2],
+    #[serde(skip)]
+    pub open_bytes: usize,
+    #[serde(skip)]
+    pub checks: Alarms<Name>,
+}
+
+impl Transactions {
+    pub fn state(&self, id: &str) -> Option<TransactionState> {
+        self.open.get(id).map(Transaction::state).or_else(|| {
+            let key = decision_key(id);
+            Some(match self.decisions.iter().find_map(|half| half.get(&key))? {
+                true => TransactionState::Committed,
+                false => TransactionState::RolledBack,
+            })
+        })
+    }
+
+    pub(super) fn restore(&mut self) {
+        for (id, transaction) in std::mem::take(&mut self.open) {
+            self.prepare(id, transaction);
+        }
+    }
+
+    pub(super) fn pin(&self, pins: &mut Pins) {
+        for staged in self.open.values().flat_map(|transaction| &transaction.messages) {
+            pins.pin(staged.location);
+        }
+    }
+
+    fn prepare(&mut self, id: Name, transaction: Transaction) {
+        self.open_bytes += transaction.bytes();
+        self.checks.set(id.clone(), transaction.first_check());
+        self.open.insert(id, transaction);
+    }
+
+    fn decide(&mut self, id: &Name, commit: bool) {
+        if let Some(transaction) = self.open.remove(id) {
+            self.open_bytes -= transaction.bytes();
+            self.checks.clear(id);
+        }
+        if self.decisions[0].len() >= limits::REMEMBERED_DECISIONS {
+            self.decisions.swap(0, 1);
+            self.decisions[0].clear();
+        }
+        self.decisions[0].insert(decision_key(id), commit);
+    }
+}
+
+fn decision_key(id: &str) -> [u8; 16] {
+    xxh3_128(id.as_bytes()).to_le_bytes()
+}
+
+impl State {
+    pub(super) fn apply_transaction(&mut self, vhost: VhostId, record: TransactionRecord) {
+        let transactions = &mut self.vhosts[vhost].transactions;
+        match record {
+            TransactionRecord::Produce(id, sequence) => {
+                let producer = &mut self.producers[id];
+                (producer.last_sequence, producer.used_at) = (sequence, self.clock);
+            }
+            TransactionRecord::Prepare(id, transaction) => transactions.prepare(id, *transaction),
+            TransactionRecord::Decide(id, commit) => transactions.decide(&id, commit),
+            TransactionRecord::Check(id) => {
+                transactions.open.get_mut(&id).expect("an open transaction").checks += 1;
+            }
+            TransactionRecord::AddProducer(name) => {
+                self.vhosts[vhost].producers.insert(name.clone(), self.producers.next_id());
+                let used_at = self.clock;
+                self.producers.insert(Producer {
+                    vhost,
+                    name,
+                    last_sequence: 0,
+                    used_at,
+                    holder: None,
+                });
+            }
+            TransactionRecord::RemoveProducer(id) => {
+                self.vhosts[vhost].producers.remove(&self.producers.remove(id).name);
+            }
+        }
+    }
+
+    pub(super) fn restore_producers(&mut self) {
+        for (id, producer) in self.producers.iter() {
+            self.vhosts[producer.vhost].producers.insert(producer.name.clone(), id);
+        }
+    }
+}

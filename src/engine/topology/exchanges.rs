@@ -1,0 +1,142 @@
+//! Exchanges and bindings.
+
+use std::sync::Arc;
+
+use braidmq_model::{Binding, Destination, ExchangeKind, ExchangeSettings, RefusalKind, Reply};
+
+use super::{Comparison, RESERVED_PREFIX, check_unreserved};
+use crate::engine::Core;
+use crate::engine::answer::{Answer, Caller, Fault, Refusable, refuse};
+use crate::engine::routing::HeaderMatch;
+use crate::engine::state::{ExchangeId, ExchangeRecord, Record, Route, Target, VhostId};
+
+impl Core {
+    fn find_exchange(&self, vhost: VhostId, name: &str) -> Refusable<Option<ExchangeId>> {
+        if name.is_empty() {
+            return refuse(RefusalKind::Denied, "operation not permitted on the default exchange");
+        }
+        Ok(self.state.vhosts[vhost].exchanges.get(name).copied())
+    }
+
+    fn exchange(&self, vhost: VhostId, name: &str) -> Refusable<ExchangeId> {
+        self.find_exchange(vhost, name)?.map_or_else(|| self.missing(vhost, "exchange", name), Ok)
+    }
+
+    pub(super) fn declare_exchange(
+        &mut self,
+        vhost: VhostId,
+        name: &str,
+        settings: Option<&ExchangeSettings>,
+    ) -> Refusable<Answer> {
+        let Some(new) = settings else {
+            let id = self.exchange(vhost, name)?;
+            return self.vouch_if(self.state.exchanges[id].settings.durable, Reply::Done);
+        };
+        if let Some(id) = self.find_exchange(vhost, name)? {
+            let old = &self.state.exchanges[id].settings;
+            let comparison = Comparison(|| self.describe(vhost, "exchange", name));
+            comparison.same("type", &type_name(new), &type_name(old))?;
+            comparison.same("x-delayed-type", &kind_name(new.kind), &kind_name(old.kind))?;
+            comparison.same("durable", &new.durable, &old.durable)?;
+            comparison.same("auto_delete", &new.auto_delete, &old.auto_delete)?;
+            comparison.same("internal", &new.internal, &old.internal)?;
+            comparison.same_optional("alternate-exchange", &new.alternate, &old.alternate)?;
+            comparison.same_optional("hash-header", &new.hash_header, &old.hash_header)?;
+        } else {
+            check_unreserved("exchange", name)?;
+            self.write(Record::Exchange(ExchangeRecord::Add(
+                vhost,
+                name.into(),
+                Box::new(new.clone()),
+            )))?;
+        }
+        self.vouch_if(new.durable, Reply::Done)
+    }
+
+    pub(super) fn delete_exchange(
+        &mut self,
+        vhost: VhostId,
+        name: &str,
+        if_unused: bool,
+    ) -> Refusable<Answer> {
+        let exchange = || self.describe(vhost, "exchange", name);
+        if name.starts_with(RESERVED_PREFIX) {
+            return refuse(
+                RefusalKind::Denied,
+                format!("deletion of system {} not allowed", exchange()),
+            );
+        }
+        let Some(id) = self.find_exchange(vhost, name)? else { return self.vouch(Reply::Done) };
+        if if_unused && self.state.bindings.out_of(id).next().is_some() {
+            return refuse(RefusalKind::Conflict, format!("{} in use", exchange()));
+        }
+        let durable = self.state.exchanges[id].settings.durable;
+        self.write(Record::Exchange(ExchangeRecord::Remove(id)))?;
+        self.vouch_if(durable, Reply::Done)
+    }
+
+    /// The route that a binding stands for, and whether it outlives a restart.
+    fn route_of(&self, caller: Caller, binding: &Binding) -> Refusable<(Arc<Route>, bool)> {
+        let source = self.exchange(caller.vhost, &binding.source)?;
+        let (target, durable) = match &binding.destination {
+            Destination::Queue(name) => {
+                let topic = self.usable_queue(caller, name)?;
+                (Target::Topic(topic), self.state.topics[topic].is_durable())
+            }
+            Destination::Exchange(name) => {
+                let id = self.exchange(caller.vhost, name)?;
+                (Target::Exchange(id), self.state.exchanges[id].settings.durable)
+            }
+        };
+        let (key, arguments) = (binding.key.as_str().into(), binding.arguments.as_slice().into());
+        let durable = durable && self.state.exchanges[source].settings.durable;
+        Ok((Arc::new(Route { source, target, key, arguments }), durable))
+    }
+
+    pub(super) fn bind(&mut self, caller: Caller, binding: &Binding) -> Refusable<Answer> {
+        let (route, durable) = self.route_of(caller, binding)?;
+        match self.state.exchanges[route.source].settings.kind {
+            ExchangeKind::Headers if HeaderMatch::of(&route.arguments).is_none() => {
+                let text =
+                    "Invalid x-match field value: expected all, any, all-with-x or any-with-x";
+                return refuse(RefusalKind::Conflict, text);
+            }
+            ExchangeKind::ConsistentHash if route.key.parse::<std::num::NonZeroU32>().is_err() => {
+                let text = format!("the binding key '{}' is not a weight above zero", route.key);
+                return refuse(RefusalKind::Conflict, text);
+            }
+            _ => {}
+        }
+        if !self.state.bindings.contains(&route) {
+            self.write(Record::Exchange(ExchangeRecord::Bind(route)))?;
+        }
+        self.vouch_if(durable, Reply::Done)
+    }
+
+    pub(super) fn unbind(&mut self, caller: Caller, binding: &Binding) -> Refusable<Answer> {
+        let (route, durable) = match self.route_of(caller, binding) {
+            Err(Fault::Refused(refusal)) if refusal.kind == RefusalKind::NotFound => {
+                return self.vouch(Reply::Done);
+            }
+            found => found?,
+        };
+        if self.state.bindings.contains(&route) {
+            self.write(Record::Exchange(ExchangeRecord::Unbind(route)))?;
+        }
+        self.vouch_if(durable, Reply::Done)
+    }
+}
+
+fn type_name(settings: &ExchangeSettings) -> &'static str {
+    if settings.delayed { "x-delayed-message" } else { kind_name(settings.kind) }
+}
+
+fn kind_name(kind: ExchangeKind) -> &'static str {
+    match kind {
+        ExchangeKind::Direct => "direct",
+        ExchangeKind::Fanout => "fanout",
+        ExchangeKind::Topic => "topic",
+        ExchangeKind::Headers => "headers",
+        ExchangeKind::ConsistentHash => "x-consistent-hash",
+    }
+}

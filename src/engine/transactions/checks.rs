@@ -1,0 +1,79 @@
+//! Asks a producer group about its undecided transactions, and parks those that it never decides.
+//!
+//! Only a question that reaches a producer counts. While the group has none, its transactions wait.
+
+use braidmq_model::{Check, Event, TransactionState};
+use foldhash::HashMap;
+
+use crate::engine::alarms::Alarm;
+use crate::engine::answer::Caller;
+use crate::engine::state::{Name, Record, TransactionRecord, VhostId};
+use crate::engine::{Core, Stored, limits};
+
+/// The channels that answer for each producer group.
+pub type Checkers = HashMap<(VhostId, Name), Vec<Caller>>;
+
+impl Core {
+    pub(super) fn answer_checks(&mut self, caller: Caller, group: &str) {
+        self.stop_answering_checks(caller);
+        let group = Name::from(group);
+        self.connections.channel(caller).answers_checks = Some(group.clone());
+        let checkers = self.checkers.entry((caller.vhost, group.clone())).or_default();
+        checkers.push(caller);
+        if checkers.len() == 1 {
+            let transactions = &mut self.state.vhosts[caller.vhost].transactions;
+            for (id, transaction) in
+                transactions.open.iter().filter(|(_, open)| open.group == group)
+            {
+                transactions.checks.set(id.clone(), transaction.first_check());
+            }
+            self.alarms.set(Alarm::Checks(caller.vhost), transactions.checks.next());
+        }
+    }
+
+    pub fn stop_answering_checks(&mut self, caller: Caller) {
+        let Some(group) = self.connections.channel(caller).answers_checks.take() else { return };
+        let key = (caller.vhost, group);
+        let checkers = self.checkers.get_mut(&key).expect("a registered checker");
+        checkers.retain(|&other| other != caller);
+        if checkers.is_empty() {
+            self.checkers.remove(&key);
+        }
+    }
+
+    pub fn check_transactions(&mut self, vhost: VhostId) -> Stored {
+        for _ in 0..limits::SLICE_ENTRIES {
+            let transactions = &mut self.state.vhosts[vhost].transactions;
+            let Some(id) = transactions.checks.pop(self.now) else { break };
+            let Some(open) = transactions
+                .open
+                .get(&id)
+                .filter(|open| open.state() == TransactionState::Prepared)
+            else {
+                continue;
+            };
+            if open.checks < limits::TRANSACTION_CHECKS {
+                let Some(checkers) = self.checkers.get(&(vhost, open.group.clone())) else {
+                    continue;
+                };
+                let to = checkers[open.checks as usize % checkers.len()];
+                let check = Check {
+                    id: id.to_string(),
+                    checks: open.checks + 1,
+                    head: open.messages.first().map(|staged| staged.head.clone()),
+                };
+                let pause_ms = open.check_after_ms.unwrap_or(limits::NEXT_CHECK_MS).max(1);
+                transactions.checks.set(id.clone(), self.now.after(pause_ms));
+                self.emit(
+                    to.connection,
+                    self.journal.last,
+                    Event::Check(to.channel, Box::new(check)),
+                );
+            }
+            self.write(Record::Transaction(vhost, TransactionRecord::Check(id)))?;
+        }
+        let next = self.state.vhosts[vhost].transactions.checks.next();
+        self.alarms.set(Alarm::Checks(vhost), next.max(self.now.after(1)));
+        Ok(())
+    }
+}
