@@ -178,6 +178,10 @@ impl Connection {
             self.keep_alive_s = self.longest_keep_alive_s.get();
             Id::ServerKeepAlive.put_number(self.keep_alive_s.into(), &mut terms);
         }
+        // 3.2.2.3.2
+        if asked.number(Id::SessionExpiryInterval) > Some(self.longest_session_expiry_s) {
+            Id::SessionExpiryInterval.put_number(self.longest_session_expiry_s, &mut terms);
+        }
         let needed = terms.len();
         if !self.peer.takes_properties(needed, CONNACK_HEAD_BYTES) {
             let text = "MaximumPacketSize is too small for a CONNACK";

@@ -60,6 +60,7 @@ pub struct Connection {
     /// The Keep Alive in force, or zero for none.
     pub(crate) keep_alive_s: u16,
     pub(crate) longest_keep_alive_s: NonZeroU16,
+    pub(crate) longest_session_expiry_s: u32,
     /// The client's QoS 1 and 2 publishes whose exchange has not ended; counted in version 5.
     pub(crate) unfinished: u16,
     pub(crate) seed: u64,
@@ -84,6 +85,7 @@ impl Connection {
             session_lasts: false,
             keep_alive_s: 0,
             longest_keep_alive_s: NonZeroU16::MAX,
+            longest_session_expiry_s: u32::MAX,
             unfinished: 0,
             seed,
             inbound_aliases: None,
@@ -98,6 +100,12 @@ impl Connection {
     /// for none. By default it is the longest that the protocol has.
     pub fn with_longest_keep_alive(self, seconds: NonZeroU16) -> Self {
         Self { longest_keep_alive_s: seconds, ..self }
+    }
+
+    /// Sets the Session Expiry Interval that a version 5 client is told of if it asks for a longer
+    /// one. It is the engine that enforces it.
+    pub fn with_longest_session_expiry(self, seconds: u32) -> Self {
+        Self { longest_session_expiry_s: seconds, ..self }
     }
 
     /// The client's identifier, given or assigned. It is empty before the CONNECT.
