@@ -1,8 +1,26 @@
 //! Listeners and connections: what joins the front-ends, the engine and the store.
+//!
+//! ```text
+//! listener --Newcomer--> worker --Commands--> driver --> engine --> store
+//!                          ^-------Events-------'
+//! ```
+//!
+//! Each part is one task, and they exchange whole batches. With one core they share a thread.
 
 mod clock;
+mod config;
+mod driver;
+mod http;
+mod lifecycle;
+mod listener;
 pub mod native;
 mod port;
+mod threads;
+mod transport;
+mod worker;
 
 pub use clock::{Clock, Moment};
+pub use config::{Config, Endpoint, Service};
+pub use lifecycle::{ServeError, run};
+pub use listener::Origin;
 pub use port::{Arrival, EnginePort, FromEngine, ToEngine};

@@ -1,0 +1,162 @@
+//! `braidmq serve`: its flags, and the file that may hold them.
+
+use std::error::Error;
+use std::io::{self, Write};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
+use std::path::{Path, PathBuf};
+
+use clap::{ArgAction, Parser, value_parser};
+use toml::{Table, Value};
+use tracing::level_filters::LevelFilter;
+
+use crate::engine::Settings;
+use crate::server::{self, Config, Endpoint, Origin, Service};
+
+#[derive(Parser)]
+#[command(args_override_self = true)]
+pub struct Flags {
+    /// A TOML file whose keys are the names of these flags. Flags override it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The folder for all stored state. It is made if need be
+    #[arg(long, value_name = "DIR", default_value = "braidmq-data")]
+    data_dir: PathBuf,
+
+    /// Where MQTT clients connect
+    #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:1883")]
+    mqtt: SocketAddr,
+    /// Where MQTT clients connect over WebSocket [default: off]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    mqtt_ws: Option<SocketAddr>,
+    /// Where AMQP clients connect
+    #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:5672")]
+    amqp: SocketAddr,
+    /// Where gRPC clients connect
+    #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:8081")]
+    native: SocketAddr,
+    /// Where /healthz is served
+    #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:15672")]
+    http: SocketAddr,
+    /// Web sites whose pages may use the WebSocket listener, such as http://localhost:3000
+    #[arg(long, value_name = "ORIGIN,...", value_delimiter = ',')]
+    mqtt_ws_origin: Vec<Origin>,
+    /// Listeners on which each connection begins with a PROXY header: mqtt, mqtt-ws or amqp
+    #[arg(long, value_name = "LISTENER,...", value_delimiter = ',', value_parser = proxied)]
+    proxy_protocol: Vec<Service>,
+
+    /// The most MQTT and AMQP connections [default: as many as the limit on open files allows]
+    #[arg(long, value_name = "COUNT")]
+    max_connections: Option<NonZeroU32>,
+    /// The longest Keep Alive that an MQTT 5 client is granted
+    #[arg(long, value_name = "SECONDS", default_value_t = NonZeroU16::MAX)]
+    max_keep_alive: NonZeroU16,
+    /// The longest that an MQTT session outlives its connection [default: no limit]
+    #[arg(long, value_name = "SECONDS")]
+    max_session_expiry: Option<u32>,
+    /// The most messages that wait for one MQTT subscription [default: no limit]
+    #[arg(long, value_name = "MESSAGES")]
+    max_session_backlog: Option<NonZeroU64>,
+    /// Whether a native topic is made at its first use
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true)]
+    auto_create_topics: bool,
+
+    /// How many cores to spread over [default: all that the process may use]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u8).range(1..))]
+    cores: Option<u8>,
+    /// The least that is logged: off, error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+}
+
+/// Runs the broker until it is told to stop.
+pub fn run(mut flags: Flags) -> Result<(), Box<dyn Error>> {
+    if let Some(path) = &flags.config {
+        flags = with_file(path).map_err(|cause| format!("{}: {cause}", path.display()))?;
+    }
+    let log = tracing_subscriber::fmt().with_max_level(flags.log_level).with_target(false);
+    log.with_writer(io::stderr).log_internal_errors(false).init();
+    Ok(server::run(flags.into_config()?, announce)?)
+}
+
+fn announce(listeners: &[(Service, SocketAddr)]) {
+    let lines = listeners.iter().map(|(service, at)| format!("{service} listening on {at}\n"));
+    // The broker is no less ready if nobody reads this.
+    let _ = writeln!(io::stdout(), "{}ready", lines.collect::<String>());
+}
+
+impl Flags {
+    fn into_config(self) -> Result<Config, String> {
+        if self.mqtt_ws.is_none()
+            && (self.proxy_protocol.contains(&Service::MqttWs) || !self.mqtt_ws_origin.is_empty())
+        {
+            return Err("the WebSocket listener has settings, but --mqtt-ws is not given".into());
+        }
+        let addresses = [
+            (Service::Mqtt, Some(self.mqtt)),
+            (Service::MqttWs, self.mqtt_ws),
+            (Service::Amqp, Some(self.amqp)),
+            (Service::Native, Some(self.native)),
+            (Service::Http, Some(self.http)),
+        ];
+        let endpoints = addresses.into_iter().filter_map(|(service, address)| {
+            let is_proxied = self.proxy_protocol.contains(&service);
+            Some(Endpoint { service, address: address?, is_proxied })
+        });
+        Ok(Config {
+            endpoints: endpoints.collect(),
+            data_dir: self.data_dir,
+            origins: self.mqtt_ws_origin,
+            cores: self.cores.map(usize::from),
+            most_connections: self.max_connections.map(|count| count.get() as usize),
+            longest_keep_alive_s: self.max_keep_alive,
+            engine: Settings {
+                auto_create_topics: self.auto_create_topics,
+                longest_session_expiry_s: self.max_session_expiry,
+                largest_session_backlog: self.max_session_backlog.map(NonZeroU64::get),
+                ..Settings::default()
+            },
+        })
+    }
+}
+
+/// The flags in the file at `path`, followed by those on the command line.
+fn with_file(path: &Path) -> Result<Flags, String> {
+    let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+    let table = text.parse::<Table>().map_err(|error| {
+        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+        format!("line {}: {}", before.split(|&byte| byte == b'\n').count(), error.message())
+    })?;
+    let mut arguments = vec!["serve".into()];
+    for (key, value) in &table {
+        if matches!(key.as_str(), "config" | "help") {
+            return Err(format!("`{key}` is not a setting"));
+        }
+        for value in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+            let text = match value {
+                Value::String(text) => text.clone(),
+                Value::Integer(number) => number.to_string(),
+                Value::Boolean(truth) => truth.to_string(),
+                _ => return Err(format!("`{key}` cannot be a {}", value.type_str())),
+            };
+            arguments.push(format!("--{key}={text}").into());
+        }
+    }
+    arguments.extend(std::env::args_os().skip(2));
+    Flags::try_parse_from(arguments).map_err(|error| {
+        let text = error.to_string();
+        text.lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned()
+    })
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let found = text.to_socket_addrs().map_err(|error| format!("{error}; expected HOST:PORT"))?;
+    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the name has no address".to_owned())
+}
+
+fn proxied(name: &str) -> Result<Service, &'static str> {
+    [Service::Mqtt, Service::MqttWs, Service::Amqp]
+        .into_iter()
+        .find(|service| service.to_string() == name)
+        .ok_or("expected mqtt, mqtt-ws or amqp")
+}

@@ -1,0 +1,88 @@
+//! The task that owns the engine, and gives it a turn whenever it has a cause for one.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use braidmq_model::Timestamp;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::time::{Instant, sleep};
+
+use super::{Clock, FromEngine, ToEngine};
+use crate::engine::Engine;
+use crate::store::StoreError;
+
+/// The longest that a step of the wall clock goes unnoticed.
+const LONGEST_SLEEP_MS: u64 = 1_000;
+
+/// Runs `engine` for the workers behind `ports` until [`ToEngine::Stop`], and then shuts it down.
+pub async fn drive(
+    mut engine: Engine,
+    clock: Clock,
+    mut inbox: UnboundedReceiver<ToEngine>,
+    ports: Vec<UnboundedSender<FromEngine>>,
+) -> Result<(), StoreError> {
+    let mut alarm = pin!(sleep(Duration::ZERO));
+    let mut alarm_time = Timestamp::NEVER;
+    loop {
+        let now = clock.now();
+        turn(&mut engine, now, &ports)?;
+
+        let next_turn = engine.next_turn().min(now.after(LONGEST_SLEEP_MS));
+        let mut due = next_turn <= now;
+        if due {
+            tokio::task::yield_now().await;
+        } else if next_turn < alarm_time {
+            // Setting the alarm may cost a system call, so one that is early is left to ring.
+            alarm.as_mut().reset(Instant::now() + Duration::from_millis(next_turn.since(now)));
+            alarm_time = next_turn;
+        }
+        loop {
+            let message = match inbox.try_recv() {
+                Ok(message) => message,
+                Err(_) if due => break,
+                Err(_) => tokio::select! {
+                    biased;
+                    message = inbox.recv() => message.unwrap_or(ToEngine::Stop),
+                    () = &mut alarm => {
+                        alarm_time = Timestamp::NEVER;
+                        break;
+                    }
+                },
+            };
+            match message {
+                ToEngine::Commands(worker, commands) => {
+                    engine.submit(worker, commands);
+                    due = true;
+                }
+                ToEngine::Handled(worker, events) => {
+                    due |= engine.is_throttled();
+                    engine.recycle(worker, events);
+                }
+                ToEngine::Disk => due = true,
+                ToEngine::Stop => return engine.shut_down(clock.now()),
+            }
+        }
+    }
+}
+
+fn turn(
+    engine: &mut Engine,
+    now: Timestamp,
+    ports: &[UnboundedSender<FromEngine>],
+) -> Result<(), StoreError> {
+    engine.turn(now)?;
+    for (worker, port) in ports.iter().enumerate() {
+        while let Some(commands) = engine.take_spent(worker) {
+            // A worker that has stopped needs no more room.
+            let _ = port.send(FromEngine::Spent(commands));
+        }
+        while let Some(events) = engine.take_events(worker) {
+            if let Err(unsent) = port.send(FromEngine::Events(events))
+                && let FromEngine::Events(events) = unsent.0
+            {
+                engine.recycle(worker, events);
+            }
+        }
+    }
+    Ok(())
+}

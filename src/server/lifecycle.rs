@@ -1,0 +1,181 @@
+//! A broker's start and stop.
+//!
+//! - Addresses are claimed first, so that a mistake shows at once, but open only after recovery.
+//! - It stops from the outside in: listeners, then connections, then the engine and its store.
+
+use std::io;
+use std::net::SocketAddr;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use braidmq_model::ConnectionId;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+
+use super::listener::{self, Door, Seats};
+use super::threads::{self, Placement};
+use super::worker::{self, Protocol};
+use super::{Clock, Config, Endpoint, EnginePort, Service, ToEngine, driver, http, native};
+use crate::engine::{Engine, Settings};
+use crate::store::{FileDisk, Runner, StoreError};
+
+/// How long the workers get to end their connections.
+const STOPPING: Duration = Duration::from_secs(6);
+/// How many newcomers may wait for one worker. The rest wait in the system's queue.
+const WAITING_NEWCOMERS: usize = 256;
+
+/// Why a broker did not start, or did not go on.
+#[derive(Debug, thiserror::Error)]
+pub enum ServeError {
+    /// An address can be reached from other machines.
+    #[error(
+        "refusing to listen for {} on {}: the broker has no logins, so it takes only loopback addresses",
+        .0.service, .0.address
+    )]
+    Exposed(Endpoint),
+    /// An address is taken, or is not this machine's.
+    #[error("cannot listen for {} on {}: {cause}", endpoint.service, endpoint.address)]
+    Listen {
+        /// The address.
+        endpoint: Endpoint,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The data folder is locked or unwritable.
+    #[error(transparent)]
+    Folder(StoreError),
+    /// What it holds is damaged, or its disk has failed.
+    #[error("cannot use the data folder {}: {cause}", path.display())]
+    Store {
+        /// The folder.
+        path: PathBuf,
+        /// What the store said.
+        cause: StoreError,
+    },
+    /// The system would not provide a thread or a signal handler.
+    #[error("cannot start: {0}")]
+    System(#[from] io::Error),
+}
+
+/// Runs a broker until SIGINT or SIGTERM. `announce` is called once clients can connect.
+pub fn run(
+    config: Config,
+    announce: impl FnOnce(&[(Service, SocketAddr)]),
+) -> Result<(), ServeError> {
+    threads::runtime()?.block_on(serve(config, announce))
+}
+
+async fn serve(
+    config: Config,
+    announce: impl FnOnce(&[(Service, SocketAddr)]),
+) -> Result<(), ServeError> {
+    let seats = Seats::for_clients(config.most_connections);
+    let claims = config.endpoints.iter().map(listener::claim).collect::<Result<Vec<_>, _>>()?;
+    let store_error = |cause| ServeError::Store { path: config.data_dir.clone(), cause };
+
+    // The engine has a core to itself if there are two, and gRPC is one more worker.
+    let all_cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
+    let cores = config.cores.unwrap_or_else(all_cores);
+    let placement = if cores == 1 { Placement::Together } else { Placement::Apart };
+    let socket_workers = (cores - 1).clamp(1, ConnectionId::WORKERS - 1);
+    let mqtt = Protocol::Mqtt {
+        longest_keep_alive_s: config.longest_keep_alive_s,
+        longest_session_expiry_s: config.engine.longest_session_expiry_s.unwrap_or(u32::MAX),
+    };
+    let settings = Settings { workers: socket_workers + 1, ..config.engine };
+
+    let (to_engine, inbox) = mpsc::unbounded_channel();
+    let clock = Clock::start();
+    let (mut ports, from_engine): (Vec<_>, Vec<_>) = (0..settings.workers)
+        .map(|worker| EnginePort::new(worker, clock.clone(), to_engine.clone()))
+        .unzip();
+    let disk = FileDisk::open(&config.data_dir).map_err(ServeError::Folder)?;
+    let engine = recover(disk, settings, &clock, &to_engine).map_err(store_error)?;
+
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let sockets = claims.into_iter().map(listener::Claim::open).collect::<Result<Vec<_>, _>>()?;
+
+    let (mut drivers, mut workers, mut listeners) = Default::default();
+    placement.start(&mut drivers, "engine", driver::drive(engine, clock, inbox, from_engine))?;
+    let mut native_port = ports.pop();
+    let mut entrances = Vec::new();
+    for port in ports {
+        let (entrance, newcomers) = mpsc::channel(WAITING_NEWCOMERS);
+        let name = format!("worker-{}", port.worker());
+        placement.start(&mut workers, &name, worker::run(port, newcomers))?;
+        entrances.push(entrance);
+    }
+
+    let (stop, stopping) = watch::channel(false);
+    let mut addresses = Vec::new();
+    for (Endpoint { service, address, is_proxied }, socket) in sockets {
+        addresses.push((service, address));
+        let (protocol, websocket) = match service {
+            Service::Mqtt => (mqtt, None),
+            Service::MqttWs => (mqtt, Some(config.origins.clone())),
+            Service::Amqp => (Protocol::Amqp, None),
+            Service::Http => {
+                JoinSet::spawn(&mut listeners, http::serve(socket));
+                continue;
+            }
+            Service::Native => {
+                let port = native_port.take().expect("there is one gRPC listener");
+                let task = serve_native(socket.into_std()?, port, stopping.clone());
+                placement.start(&mut workers, "native", task)?;
+                continue;
+            }
+        };
+        if is_proxied {
+            tracing::warn!("there are no logins: whoever reaches the proxy of {address} gets in");
+        }
+        let door = Door { protocol, is_proxied, websocket };
+        listeners.spawn(door.serve(socket, seats.clone(), entrances.clone()));
+    }
+    drop(entrances);
+    announce(&addresses);
+
+    // Workers end by themselves only after the engine has, or by a fault that has been logged.
+    tokio::select! {
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+        Some(ended) = workers.join_next() => ended.expect("no worker panics"),
+    }
+    tracing::info!("stopping");
+    listeners.shutdown().await;
+    stop.send_replace(true);
+    if tokio::time::timeout(STOPPING, workers.join_all()).await.is_err() {
+        tracing::warn!("some connections did not end in time");
+    }
+    // If the engine has failed, its result says why.
+    let _ = to_engine.send(ToEngine::Stop);
+    drivers.join_all().await.into_iter().try_for_each(|result| result.map_err(store_error))
+}
+
+fn recover(
+    disk: FileDisk,
+    settings: Settings,
+    clock: &Clock,
+    to_engine: &mpsc::UnboundedSender<ToEngine>,
+) -> Result<Engine, StoreError> {
+    let to_engine = to_engine.clone();
+    let runner = Runner::Threads(Arc::new(move || {
+        // An engine that has stopped needs no turn.
+        let _ = to_engine.send(ToEngine::Disk);
+    }));
+    Engine::open(Arc::new(disk), runner, settings, clock.now())
+}
+
+/// Moves `socket` to the runtime that runs this, and serves gRPC clients on it.
+async fn serve_native(
+    socket: std::net::TcpListener,
+    port: EnginePort,
+    stop: watch::Receiver<bool>,
+) {
+    let socket = TcpListener::from_std(socket).expect("a new runtime can watch one socket");
+    native::serve(socket, port, stop).await;
+}

@@ -1,0 +1,260 @@
+//! A connection's input.
+//!
+//! - Bytes are read into the worker's buffer. A connection keeps only those that its front-end did
+//!   not take, and the work of gathering a packet is linear in its size.
+//! - Partly received input counts against the worker's budget. Beyond it, large packets are
+//!   gathered one at a time while small ones flow as before.
+//! - A client that holds such input has to make progress, or it is disconnected.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use braidmq_model::{Frontend, Interruption, Status, Turn};
+use tokio::io::{AsyncRead, ReadBuf};
+
+use super::Shared;
+use super::connection::{Connection, Phase};
+use super::ready::wake_after_io;
+
+const READ_BYTES: usize = 128 << 10;
+/// The room for leftovers in front of a read.
+const CARRIED_BYTES: usize = READ_BYTES;
+pub const BUFFER_BYTES: usize = CARRIED_BYTES + READ_BYTES;
+
+const BUDGET_BYTES: usize = 256 << 20;
+/// What any connection may hold, and read at once, when the budget is spent.
+const ALLOWANCE_BYTES: usize = 16 << 10;
+
+/// Within this time a client must finish a packet, or send `PROGRESS_BYTES` more of it.
+const PROGRESS_MS: u64 = 30_000;
+const PROGRESS_BYTES: usize = 16 << 10;
+
+/// A worker's account of partly received input.
+#[derive(Default)]
+pub struct InputBudget {
+    held_bytes: usize,
+    /// The one slot that may gather beyond the budget, and the steady time at which it began to.
+    overdraft: Option<(usize, u64)>,
+    waiting: VecDeque<usize>,
+}
+
+impl InputBudget {
+    /// Puts the slots that can go on now back in line.
+    pub fn resume_waiting(&mut self, line: &mut VecDeque<usize>) {
+        if !self.is_spent() {
+            self.overdraft = None;
+            line.append(&mut self.waiting);
+        } else if self.overdraft.is_none() {
+            line.extend(self.waiting.pop_front());
+        }
+    }
+
+    fn is_spent(&self) -> bool {
+        self.held_bytes >= BUDGET_BYTES
+    }
+
+    /// How much `slot` may read. If nothing, it waits to be resumed.
+    fn grant(&mut self, slot: usize, held_bytes: usize, steady_ms: u64) -> Option<usize> {
+        if !self.is_spent() {
+            Some(READ_BYTES)
+        } else if held_bytes < ALLOWANCE_BYTES {
+            Some(ALLOWANCE_BYTES)
+        } else if self.overdraft.get_or_insert((slot, steady_ms)).0 == slot {
+            Some(READ_BYTES)
+        } else {
+            self.waiting.push_back(slot);
+            None
+        }
+    }
+
+    fn end_overdraft(&mut self, slot: usize) {
+        self.overdraft.take_if(|(holder, _)| *holder == slot);
+    }
+}
+
+/// A connection's partly received input.
+#[derive(Default)]
+pub struct Partial {
+    bytes: Vec<u8>,
+    /// How much of `bytes` the front-end has taken.
+    taken_bytes: usize,
+    /// Whether the front-end paused, so that whole packets may be left.
+    unoffered: bool,
+    /// What the budget holds for these bytes and for the front-end's own.
+    charged_bytes: usize,
+    progress_ms: u64,
+    bytes_since_progress: usize,
+}
+
+impl Partial {
+    fn rest(&self) -> &[u8] {
+        &self.bytes[self.taken_bytes..]
+    }
+
+    fn advance(&mut self, taken_bytes: usize) {
+        self.taken_bytes += taken_bytes;
+        if self.taken_bytes > self.bytes.len() / 2 {
+            (self.bytes, self.taken_bytes) = (self.rest().to_vec(), 0);
+        }
+    }
+}
+
+impl Connection {
+    pub fn join_line(&mut self, shared: &mut Shared) {
+        self.held_back = false;
+        if !std::mem::replace(&mut self.in_line, true) {
+            shared.line.push_back(self.id.slot());
+        }
+    }
+
+    pub fn takes_input(&self, shared: &Shared) -> bool {
+        self.frontend.status() == Status::Reading && !self.is_clogged(shared)
+    }
+
+    /// Whether the client's silence may be the broker's doing. One that leaves its replies unread
+    /// has no such excuse: it is heard only when it takes some.
+    pub fn is_kept_waiting(&self) -> bool {
+        self.in_line || self.held_back && self.backlog.is_none()
+    }
+
+    /// Restarts the deadlines on the client's input.
+    pub fn hear(&mut self, shared: &Shared) {
+        self.heard_ms = shared.moment.steady_ms;
+        if let Some(partial) = &mut self.partial {
+            partial.progress_ms = self.heard_ms;
+        }
+    }
+
+    /// Gives the front-end one read's worth of input, and returns the size of that read.
+    pub fn read(&mut self, shared: &mut Shared) -> usize {
+        self.in_line = false;
+        if self.phase == Phase::Lingering {
+            return self.read_socket(&mut shared.input[..READ_BYTES]);
+        }
+        if !self.takes_input(shared) {
+            self.held_back = true;
+            return 0;
+        }
+        if self.partial.as_ref().is_some_and(|partial| partial.unoffered) {
+            self.offer(0, shared);
+            self.join_line(shared);
+            return 0;
+        }
+        let (slot, steady_ms) = (self.id.slot(), shared.moment.steady_ms);
+        let held_bytes = self.partial.as_ref().map_or(0, |partial| partial.charged_bytes);
+        let Some(granted_bytes) = shared.input_budget.grant(slot, held_bytes, steady_ms) else {
+            self.in_line = true;
+            return 0;
+        };
+        let buffer = &mut shared.input[CARRIED_BYTES..][..granted_bytes];
+        let read_bytes = self.read_socket(buffer);
+        if read_bytes > 0 {
+            self.heard_ms = steady_ms;
+            let fresh_bytes = self.transport.decode(&mut buffer[..read_bytes], &mut shared.output);
+            self.send_raw(shared);
+            self.offer(fresh_bytes, shared);
+        }
+        self.input_ended |= self.transport.has_ended();
+        if self.input_ended {
+            if self.frontend.status() == Status::Paused {
+                // The packets that came with the end of the stream are still to be handled.
+                self.held_back = true;
+            } else {
+                self.interrupt(Interruption::Lost, shared);
+            }
+        }
+        read_bytes
+    }
+
+    /// Reads once, and sees to it that the connection is woken when there is more.
+    fn read_socket(&mut self, buffer: &mut [u8]) -> usize {
+        if self.input_ended {
+            return 0;
+        }
+        let (mut context, mut buffer) = (Context::from_waker(&self.waker), ReadBuf::new(buffer));
+        match Pin::new(&mut self.socket).poll_read(&mut context, &mut buffer) {
+            Poll::Pending => {}
+            // After a short read tokio knows the socket to be empty, with no second system call.
+            Poll::Ready(Ok(())) if !buffer.filled().is_empty() => {
+                if self.socket.poll_read_ready(&mut context).is_ready() {
+                    wake_after_io(&self.waker);
+                }
+            }
+            Poll::Ready(_) => self.input_ended = true,
+        }
+        buffer.filled().len()
+    }
+
+    /// Offers the front-end the leftovers, and after them the fresh bytes in the worker's buffer.
+    fn offer(&mut self, fresh_bytes: usize, shared: &mut Shared) {
+        let Shared { port, input, output, moment, input_budget: budget, .. } = shared;
+        let commands_before = port.commands().list.len();
+        let mut turn =
+            Turn { now: moment.now, connection: self.id, commands: port.commands(), output };
+        let end = CARRIED_BYTES + fresh_bytes;
+        let mut partial = self.partial.take();
+        match &mut partial {
+            // The shorter of the two is copied to the other.
+            Some(partial) if partial.rest().len() > fresh_bytes => {
+                partial.bytes.extend_from_slice(&input[CARRIED_BYTES..end]);
+                let taken_bytes = self.frontend.receive(partial.rest(), &mut turn);
+                partial.advance(taken_bytes);
+            }
+            _ => {
+                let carried = partial.as_deref().map_or(&[][..], Partial::rest);
+                let start = CARRIED_BYTES - carried.len();
+                input[start..CARRIED_BYTES].copy_from_slice(carried);
+                let taken_bytes = self.frontend.receive(&input[start..end], &mut turn);
+                let rest = &input[start + taken_bytes..end];
+                if partial.is_some() || !rest.is_empty() || self.frontend.partial_bytes() > 0 {
+                    let fresh = || Partial { progress_ms: moment.steady_ms, ..Partial::default() };
+                    let partial = partial.get_or_insert_with(|| Box::new(fresh()));
+                    (partial.bytes, partial.taken_bytes) = (rest.to_vec(), 0);
+                }
+            }
+        }
+        let Some(mut partial) = partial else { return };
+
+        let held_bytes = partial.rest().len() + self.frontend.partial_bytes();
+        budget.held_bytes = budget.held_bytes - partial.charged_bytes + held_bytes;
+        if held_bytes < partial.charged_bytes {
+            budget.end_overdraft(self.id.slot());
+        }
+        partial.charged_bytes = held_bytes;
+        partial.bytes_since_progress += fresh_bytes;
+        if partial.bytes_since_progress >= PROGRESS_BYTES
+            || port.commands().list.len() > commands_before
+        {
+            (partial.progress_ms, partial.bytes_since_progress) = (moment.steady_ms, 0);
+        }
+        partial.unoffered = self.frontend.status() == Status::Paused && !partial.rest().is_empty();
+        self.held_back = partial.unoffered;
+        self.partial = (held_bytes > 0).then_some(partial);
+        if held_bytes > BUDGET_BYTES {
+            self.interrupt(Interruption::Overdue, shared);
+        }
+    }
+
+    pub fn check_input_progress(&mut self, shared: &mut Shared) {
+        let Some(partial) = &self.partial else { return };
+        let waited_ms = match shared.input_budget.overdraft {
+            Some((slot, began_ms)) if slot == self.id.slot() => shared.since(began_ms),
+            _ if self.held_back => 0,
+            _ => shared.since(partial.progress_ms),
+        };
+        if waited_ms >= PROGRESS_MS {
+            self.interrupt(Interruption::Overdue, shared);
+        }
+    }
+
+    pub fn forget_input(&mut self, shared: &mut Shared) {
+        let Some(partial) = self.partial.take() else { return };
+        let budget = &mut shared.input_budget;
+        budget.held_bytes -= partial.charged_bytes;
+        budget.end_overdraft(self.id.slot());
+        if let Some(place) = budget.waiting.iter().position(|&slot| slot == self.id.slot()) {
+            shared.line.extend(budget.waiting.remove(place));
+        }
+    }
+}
