@@ -109,8 +109,8 @@ impl Admin {
         call!(self.seek(request)).map(drop)
     }
 
-    /// Sends the oldest `limit` of a group's dead letters, or with zero all, back to that group
-    /// alone. Returns how many there were.
+    /// Sends the oldest `limit` of a group's dead letters back to that group alone, and returns
+    /// how many there were. Zero stands for the most that one call takes, which is 100,000.
     pub async fn redrive(&self, topic: &str, group: &str, limit: u64) -> Result<u64, Error> {
         let request = v1::RedriveRequest { name: Some(group_name(topic, group)), limit };
         Ok(call!(self.redrive(request))?.count)

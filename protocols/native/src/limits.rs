@@ -23,15 +23,6 @@ pub const WINDOW_ENTRIES: usize = 1 << 16;
 /// How large the requests that hold them may be, together.
 pub const WINDOW_BYTES: usize = 16 << 20;
 
-/// The longest name of a topic.
-pub const TOPIC_BYTES: usize = 127;
-
-/// The longest name of a consumer group.
-pub const GROUP_BYTES: usize = 120;
-
-/// The most queues in a topic.
-pub const QUEUES: u32 = 255;
-
 /// The longest key, tag, member, producer id, producer group or transaction id.
 pub const NAME_BYTES: usize = 255;
 

@@ -199,8 +199,8 @@ impl Producer {
         self.handle.shared.state().outbox.failure.take().map_or(Ok(()), Err)
     }
 
-    /// Carries out a transaction in one step. If its id is known, nothing is stored, and the
-    /// answer is where the first one stands.
+    /// Carries out a transaction in one step. If its id is known, this commits the first one
+    /// instead, unless that is decided, and answers where it stands.
     pub async fn execute(&self, transaction: &Transaction) -> Result<TransactionState, Error> {
         self.transact(transaction, true).await
     }

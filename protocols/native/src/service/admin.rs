@@ -8,12 +8,10 @@ use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status};
 
 use super::{Service, link, outbound, settings};
-use crate::limits::BODY_BYTES;
 use crate::v1::admin_server::Admin;
 use crate::v1::{self, Error, ErrorKind};
 
 const DEFAULT_PAGE: u32 = 100;
-const LARGEST_PAGE: u32 = 1000;
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -64,22 +62,8 @@ fn only<T, U>(found: Vec<T>, what: &str, convert: fn(T) -> U) -> Answer<U> {
     Ok(Response::new(found.into_iter().next().map(convert).ok_or_else(missing)?))
 }
 
-fn page(limit: u32) -> Result<u32, Error> {
-    match limit {
-        0 => Ok(DEFAULT_PAGE),
-        1..=LARGEST_PAGE => Ok(limit),
-        _ => Err(Error::invalid(format!("a limit of {limit} is over {LARGEST_PAGE}"))),
-    }
-}
-
-/// The first of `items` that fit one response, and at least one.
-fn fitting<T>(items: Vec<T>, size: fn(&T) -> usize) -> impl Iterator<Item = T> {
-    let mut total = 0;
-    items.into_iter().take_while(move |item| {
-        let first = total == 0;
-        total += size(item);
-        first || total <= BODY_BYTES
-    })
+fn page(limit: u32) -> u32 {
+    if limit == 0 { DEFAULT_PAGE } else { limit }
 }
 
 fn timer_id(id: v1::TimerId) -> TimerId {
@@ -90,8 +74,7 @@ fn timer_id(id: v1::TimerId) -> TimerId {
 impl Admin for Service {
     async fn put_topic(&self, call: Request<v1::PutTopicRequest>) -> Answer<v1::Topic> {
         let reply = self.about_topics(call, |given| {
-            settings::check_names(&given.topic, "")?;
-            let settings = settings::topic_settings(given.settings.unwrap_or_default())?;
+            let settings = settings::topic_settings(given.settings.unwrap_or_default());
             Ok(TopicRequest::PutTopic { name: given.topic, settings })
         });
         only(replied!(Topics, reply.await?), "topic", settings::topic)
@@ -114,10 +97,8 @@ impl Admin for Service {
 
     async fn put_group(&self, call: Request<v1::PutGroupRequest>) -> Answer<v1::Group> {
         let reply = self.about_topics(call, |given| {
-            let name = settings::group_name(given.name);
-            settings::check_names(&name.topic, &name.group)?;
             Ok(TopicRequest::PutGroup {
-                name,
+                name: settings::group_name(given.name),
                 settings: settings::group_settings(given.settings.unwrap_or_default())?,
                 start: settings::start(given.start),
                 version: given.version,
@@ -166,10 +147,10 @@ impl Admin for Service {
                 Some(v1::find_request::Query::Key(key)) => Query::Key(key.into()),
                 None => return Err(Error::invalid("a look-up needs an id or a key")),
             };
-            Ok(TopicRequest::Find { topic: given.topic, query, limit: page(given.limit)? })
+            Ok(TopicRequest::Find { topic: given.topic, query, limit: page(given.limit) })
         });
         let (found, now) = (replied!(Found, reply.await?), self.engine.now());
-        let messages = fitting(found, |found| found.message.len()).map(|found| v1::StoredMessage {
+        let messages = found.into_iter().map(|found| v1::StoredMessage {
             id: found.id.0,
             queue: found.queue.into(),
             offset: found.offset,
@@ -181,10 +162,10 @@ impl Admin for Service {
 
     async fn list_timers(&self, call: Request<v1::ListTimersRequest>) -> Answer<v1::Timers> {
         let reply = self.about_topics(call, |given| {
-            Ok(TopicRequest::Timers { after: given.after.map(timer_id), limit: page(given.limit)? })
+            Ok(TopicRequest::Timers { after: given.after.map(timer_id), limit: page(given.limit) })
         });
         let (timers, now) = (replied!(Timers, reply.await?), self.engine.now());
-        let timers = fitting(timers, |timer| timer.head.len()).map(|timer| v1::Timer {
+        let timers = timers.into_iter().map(|timer| v1::Timer {
             id: Some(v1::TimerId { due_ms: timer.id.due.0, id: timer.id.message.0 }),
             message: Some(outbound::generated(&timer.head, now)),
         });
@@ -201,7 +182,7 @@ impl Admin for Service {
     ) -> Answer<v1::UndecidedTransactions> {
         let (metadata, _, given) = call.into_parts();
         let after = Some(given.after).filter(|id| !id.is_empty());
-        let list = TransactionRequest::List { after, limit: page(given.limit)? };
+        let list = TransactionRequest::List { after, limit: page(given.limit) };
         let reply = self.ask(&metadata, model::Request::Transaction(list)).await?;
         let listed = replied!(Transactions, reply).into_iter();
         let transactions = listed.map(|info| v1::UndecidedTransaction {

@@ -99,7 +99,6 @@ impl Member {
 
     fn join(&mut self, join: v1::Join, prefetch: u32, turn: &mut Turn<'_>) -> Result<(), Error> {
         let v1::Join { topic, group, member, filter, start } = join;
-        settings::check_names(&topic, &group)?;
         Error::check_size("the member's name", member.len(), NAME_BYTES)?;
         self.prefetch(if prefetch == 0 { DEFAULT_PREFETCH } else { prefetch }, turn)?;
         self.group = Some(format!("group {group:?} of topic {topic:?}"));

@@ -6,7 +6,7 @@ use braidmq_model::{
     Value, subject,
 };
 
-use crate::limits::{NAME_BYTES, TOPIC_BYTES};
+use crate::limits::NAME_BYTES;
 use crate::v1::Error;
 use crate::wire::{self, Delay};
 
@@ -26,7 +26,7 @@ pub(super) fn put(
     out: &mut Vec<u8>,
 ) -> Result<Option<Timestamp>, Error> {
     Error::check_size("the body", message.body.len(), BODY_BYTES)?;
-    Error::check_size("the topic's name", message.topic.len(), TOPIC_BYTES)?;
+    Error::check_size("the topic's name", message.topic.len(), NAME_BYTES)?;
     Error::check_size("the key", message.key.len(), NAME_BYTES)?;
     Error::check_size("the tag", message.tag.len(), NAME_BYTES)?;
     Error::check_size("the subject", message.subject.len(), SUBJECT_BYTES)?;
@@ -39,11 +39,9 @@ pub(super) fn put(
         qos: Qos::AtLeastOnce,
         time: now,
         ttl_ms: message.ttl_ms,
+        delay_ms: message.delay.map_or(Ok(0), |delay| delay_ms(delay, now))?,
         ..Envelope::default()
     };
-    if let Some(delay) = message.delay {
-        (envelope.time, envelope.delay_ms) = schedule(delay, now)?;
-    }
     if !message.properties.is_empty() {
         override_for_mqtt(message.properties, &mut envelope)?;
     }
@@ -101,22 +99,19 @@ fn route<'a>(
     Ok((address, subject))
 }
 
-/// The envelope's time and delay.
-fn schedule(delay: Delay, now: Timestamp) -> Result<(Timestamp, u64), Error> {
-    // The clock is rounded down, so a wait counts from its next tick and is never cut short.
-    let (time, delay_ms) = match delay {
-        Delay::ForMs(0) => (now, 0),
-        Delay::ForMs(ms) => (now.after(1), ms),
-        Delay::UntilMs(ms) => (now, Timestamp(ms).since(now)),
+fn delay_ms(delay: Delay, now: Timestamp) -> Result<u64, Error> {
+    let delay_ms = match delay {
+        Delay::ForMs(ms) => ms,
+        Delay::UntilMs(ms) => Timestamp(ms).since(now),
         Delay::Level(level) => match DELAY_LEVELS_MS.get((level as usize).wrapping_sub(1)) {
-            Some(&ms) => (now.after(1), ms),
+            Some(&ms) => ms,
             None => return Err(Error::invalid(format!("delay level {level} is not from 1 to 18"))),
         },
     };
     if delay_ms > DELAY_MS {
         return Err(Error::invalid(format!("a delay of {delay_ms} ms is over ten years")));
     }
-    Ok((time, delay_ms))
+    Ok(delay_ms)
 }
 
 fn override_for_mqtt(

@@ -1,25 +1,15 @@
 //! Settings and states, between the schema's form and the model's. The schema's defaults are
-//! filled in here.
+//! filled in here; the engine judges the result.
 
 use braidmq_model::{
     Filter, GroupInfo, GroupMode, GroupName, GroupSettings, Ladder, Reply, Retention, Start,
     Timestamp, TopicInfo, TopicSettings, TransactionState,
 };
 
-use crate::limits::{GROUP_BYTES, NAME_BYTES, QUEUES, TOPIC_BYTES};
 use crate::v1::{self, Error};
-
-const LADDER_STEPS: usize = 256;
 
 fn unless_zero(value: u64) -> Option<u64> {
     (value != 0).then_some(value)
-}
-
-/// The name of a dead-letter topic holds two others, so it may be longer.
-pub(super) fn check_names(topic: &str, group: &str) -> Result<(), Error> {
-    let longest = if topic.starts_with("$dead/") { NAME_BYTES } else { TOPIC_BYTES };
-    Error::check_size("the topic's name", topic.len(), longest)?;
-    Error::check_size("the group's name", group.len(), GROUP_BYTES)
 }
 
 pub(super) fn filter(filter: Option<v1::Filter>) -> Option<Filter> {
@@ -43,19 +33,16 @@ pub(super) fn group_name(name: Option<v1::GroupName>) -> GroupName {
     GroupName { topic, group }
 }
 
-pub(super) fn topic_settings(given: v1::TopicSettings) -> Result<TopicSettings, Error> {
-    if given.queues > QUEUES {
-        return Err(Error::invalid(format!("{} queues are over {QUEUES}", given.queues)));
-    }
-    Ok(TopicSettings {
-        queues: given.queues.max(1) as u16,
+pub(super) fn topic_settings(given: v1::TopicSettings) -> TopicSettings {
+    TopicSettings {
+        queues: given.queues.max(1).try_into().unwrap_or(u16::MAX),
         captures: given.captures.map(|captures| captures.filters),
         retention: Retention {
             age_ms: given.retention_ms.map_or(Retention::default().age_ms, unless_zero),
             bytes: unless_zero(given.retention_bytes),
             drop_unread: given.drop_unread,
         },
-    })
+    }
 }
 
 pub(super) fn topic(info: TopicInfo) -> v1::Topic {
@@ -83,9 +70,6 @@ pub(super) fn group_settings(given: v1::GroupSettings) -> Result<GroupSettings, 
         Ok(v1::GroupMode::Ordered) => GroupMode::Ordered,
         Err(_) => return Err(Error::invalid(format!("group mode {} is unknown", given.mode))),
     };
-    if given.ladder_ms.len() > LADDER_STEPS {
-        return Err(Error::invalid(format!("the ladder has over {LADDER_STEPS} steps")));
-    }
     let default = GroupSettings::default();
     Ok(GroupSettings {
         mode,
