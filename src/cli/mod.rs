@@ -1,5 +1,8 @@
 //! The command line.
 
+mod consume;
+mod publish;
+mod remote;
 mod serve;
 
 use std::error::Error;
@@ -19,12 +22,18 @@ struct Cli {
 enum Command {
     /// Run the broker
     Serve(serve::Flags),
+    /// Send messages to a topic
+    Publish(publish::Flags),
+    /// Print the messages of a topic
+    Consume(consume::Flags),
 }
 
 /// Runs the command that the process was given. A failure is one line on standard error.
 pub fn main() -> ExitCode {
     let result: Result<(), Box<dyn Error>> = match Cli::parse().command {
         Command::Serve(flags) => serve::run(flags),
+        Command::Publish(flags) => publish::run(flags),
+        Command::Consume(flags) => consume::run(flags),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
