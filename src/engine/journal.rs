@@ -56,6 +56,11 @@ pub fn recover(disk: Arc<dyn Disk>, runner: Runner, options: Options) -> Stored<
 impl Core {
     /// Makes the recovered state fit for new connections, and syncs that.
     pub fn begin_epoch(&mut self) -> Stored {
+        let sessions = self.state.sessions.iter().map(|(_, session)| session);
+        let interrupted: Vec<_> = sessions
+            .filter(|session| session.offline_since.is_none())
+            .map(|session| (session.vhost, session.client_id.clone()))
+            .collect();
         self.write(Record::Epoch { will_grace_ms: limits::WILL_GRACE_MS })?;
         if self.state.vhosts.len() == 0 {
             self.write(Record::AddVhost("/".into()))?;
@@ -65,6 +70,9 @@ impl Core {
             for lane in &mut group.lanes {
                 lane.recovered_end = self.state.queues[lane.queue].offsets().end;
             }
+        }
+        for (vhost, client_id) in interrupted {
+            self.announce(vhost, &client_id, Some("the broker went down"))?;
         }
         self.seal()?;
         self.store.drain()

@@ -119,6 +119,11 @@ impl Core {
     pub(super) fn announce_presence(&mut self, id: SessionId, reason: Option<&str>) -> Stored {
         let (vhost, client_id) =
             (self.state.sessions[id].vhost, self.state.sessions[id].client_id.clone());
+        self.announce(vhost, &client_id, reason)
+    }
+
+    /// The same, for a client whose session may have ended.
+    pub fn announce(&mut self, vhost: VhostId, client_id: &str, reason: Option<&str>) -> Stored {
         let event = if reason.is_some() { "disconnected" } else { "connected" };
         let subject = format!(
             "$SYS/events/{event}/{}",
