@@ -1,3 +1,7 @@
 //! Tests of the `braidmq` binary through real clients, with a module for each topic.
 
 pub mod harness;
+
+mod crossing;
+mod mqtt;
+mod serve;

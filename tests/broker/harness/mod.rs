@@ -1,5 +1,7 @@
 //! Runs the `braidmq` binary on free loopback ports, with its data in a temporary folder.
 
+pub mod mqtt;
+
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;

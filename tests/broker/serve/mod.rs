@@ -1,0 +1,7 @@
+//! `braidmq serve`: the process, its listeners, and its limits.
+
+mod bad_clients;
+mod flags;
+mod proxy;
+mod signals;
+mod websocket;
