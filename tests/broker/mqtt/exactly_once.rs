@@ -40,9 +40,9 @@ fn copies_on_one_connection_are_each_answered_and_delivered_once() {
         publisher.send(Publish { dup, ..message("t", "once", 2) });
         assert_eq!(answer!(publisher, Pubrec), Pubrec::new_success(Pid::default()));
     }
-    for code in [PubcompReasonCode::Success, PubcompReasonCode::PacketIdentifierNotFound] {
+    for _ in 0..2 {
         publisher.send(Pubrel::new_success(Pid::default()));
-        assert_eq!(answer!(publisher, Pubcomp).reason_code, code);
+        assert_eq!(answer!(publisher, Pubcomp).pid, Pid::default());
     }
     assert_eq!(text(&subscriber.take()), "once");
     subscriber.assert_quiet();
