@@ -72,10 +72,15 @@ impl Core {
         self.find_stream(vhost, name)?.map_or_else(|| self.missing(vhost, "topic", name), Ok)
     }
 
-    /// The topic of that name, which is made if that is allowed.
+    /// The topic of that name, which is made if that is allowed. That of a group's dead letters
+    /// always is, so a reader can wait for the first.
     fn stream_for_use(&mut self, vhost: VhostId, name: &str) -> Refusable<TopicId> {
         match self.find_stream(vhost, name)? {
             Some(id) => Ok(id),
+            None if let Some(group) = source_of_dead_letters(name) => {
+                self.named_group_of(vhost, &group)?;
+                Ok(self.dead_letter_topic(vhost, &group)?)
+            }
             None if self.settings.auto_create_topics => {
                 self.put_topic(vhost, name, &TopicSettings::default())
             }
@@ -86,7 +91,7 @@ impl Core {
     /// Where a native message goes: a topic, or an AMQP queue of that name.
     pub fn topic_for_publish(&mut self, vhost: VhostId, name: &str) -> Refusable<TopicId> {
         match self.state.vhosts[vhost].topics.get(name) {
-            Some(_) if name.starts_with('$') => {
+            _ if name.starts_with('$') => {
                 refuse(RefusalKind::Denied, format!("only the broker publishes to topic '{name}'"))
             }
             Some(&id) => Ok(id),
@@ -191,6 +196,12 @@ impl Core {
         }
         Ok(floors)
     }
+}
+
+/// The inverse of [`GroupName::dead_letter_topic`].
+fn source_of_dead_letters(topic: &str) -> Option<GroupName> {
+    let (topic, group) = topic.strip_prefix("$dead/")?.rsplit_once('/')?;
+    Some(GroupName { topic: topic.into(), group: group.into() })
 }
 
 fn check_name(kind: &str, name: &str, most_bytes: usize, forbidden: &[char]) -> Refusable {
