@@ -1,5 +1,6 @@
 //! Tests of the `braidmq` binary through real clients, with a module for each topic.
 
+mod amqp;
 pub mod harness;
 
 mod crossing;

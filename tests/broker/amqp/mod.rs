@@ -1,0 +1,15 @@
+//! AMQP 0-9-1, through `lapin`.
+
+mod client;
+mod connections;
+mod consuming;
+mod crossing;
+mod dead_letters;
+mod declaring;
+mod expiry;
+mod publishing;
+mod queues;
+mod restarts;
+mod routing;
+mod streams;
+mod transactions;

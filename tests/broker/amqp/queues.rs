@@ -1,0 +1,65 @@
+//! Length limits, priorities and retry ladders.
+
+use super::client::*;
+
+#[test]
+fn a_full_queue_drops_its_oldest_by_count_or_by_bytes() {
+    run(async |_, client| {
+        for (name, limit) in [("x-max-length", 2), ("x-max-length-bytes", 5)] {
+            client.mortal_queue(name, &[(name, limit.into())]).await;
+            client.send(name, "aa bb cc dd").await;
+            assert_eq!(client.drain(name).await, ["cc", "dd"]);
+            for expected in ["aa", "bb"] {
+                let dead = client.take("dead").await;
+                assert_eq!(body(&dead), expected);
+                assert_eq!(header(&dead, "x-first-death-reason"), Some(&text("maxlen")));
+            }
+        }
+    });
+}
+
+#[test]
+fn a_full_queue_can_turn_publishes_away_until_it_has_room() {
+    run(async |_, client| {
+        for overflow in ["reject-publish", "reject-publish-dlx"] {
+            let arguments = [("x-max-length", 2.into()), ("x-overflow", text(overflow))];
+            client.mortal_queue(overflow, &arguments).await;
+            client.send(overflow, "a b").await;
+            assert!(client.offer("", overflow, plain(), overflow).await.unwrap().is_nack());
+            // An unacknowledged message does not count.
+            client.take(overflow).await;
+            client.send(overflow, "c").await;
+            assert_eq!(client.drain(overflow).await, ["b", "c"]);
+        }
+        assert_eq!(body(&client.take("dead").await), "reject-publish-dlx");
+    });
+}
+
+#[test]
+fn higher_priorities_go_first_and_equal_ones_keep_their_order() {
+    run(async |_, client| {
+        client.queue("q", &[("x-max-priority", 5.into())]).await;
+        client.send("q", "none").await;
+        for (priority, body) in
+            [(1, "low"), (5, "top"), (200, "capped"), (0, "zero"), (3, "middle")]
+        {
+            client.publish("", "q", plain().with_priority(priority), body).await;
+        }
+        client.reject(&client.take("q").await, true).await;
+        assert_eq!(client.drain("q").await, ["top", "capped", "middle", "low", "none", "zero"]);
+    });
+}
+
+#[test]
+fn a_retry_ladder_makes_a_returned_message_wait_while_others_go_on() {
+    run(async |_, client| {
+        client.queue("q", &[("x-retry", array(&[50.into(), HOUR_MS.into()]))]).await;
+        client.send("q", "a").await;
+        client.reject(&client.take("q").await, true).await;
+        let again = client.take("q").await;
+        assert!(again.redelivered);
+        client.reject(&again, true).await;
+        client.send("q", "b").await;
+        assert_eq!(client.drain("q").await, ["b"]);
+    });
+}
