@@ -157,7 +157,10 @@ impl Connection {
             self.phase = Phase::Flushing;
         }
         if self.phase == Phase::Flushing && self.backlog.is_none() {
-            self.shut_output();
+            // Some clients report an end of input that comes with the last word, and not the word.
+            if shared.stopping_ms.is_none() {
+                self.shut_output();
+            }
             self.phase = Phase::Lingering;
             self.heard_ms = shared.moment.steady_ms;
             self.join_line(shared);
