@@ -1,5 +1,6 @@
 //! The command line.
 
+pub mod bench;
 mod consume;
 mod publish;
 mod remote;
@@ -26,6 +27,8 @@ enum Command {
     Publish(publish::Flags),
     /// Print the messages of a topic
     Consume(consume::Flags),
+    /// Measure the rate, latency and loss of this broker or another
+    Bench(bench::Plan),
 }
 
 /// Runs the command that the process was given. A failure is one line on standard error.
@@ -34,6 +37,7 @@ pub fn main() -> ExitCode {
         Command::Serve(flags) => serve::run(flags),
         Command::Publish(flags) => publish::run(flags),
         Command::Consume(flags) => consume::run(flags),
+        Command::Bench(plan) => bench::run(plan).map_err(|error| error as _),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

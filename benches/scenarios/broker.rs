@@ -1,0 +1,117 @@
+//! The broker under measurement, and what Linux tells of its process and its folder.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use braidmq::cli::bench::Result;
+use rustix::fs::{Advice, fadvise};
+use tempfile::TempDir;
+
+use crate::setup::Setup;
+
+/// The unit of times in `/proc`.
+const TICK: Duration = Duration::from_millis(10);
+
+pub struct Broker<'a> {
+    /// The name of each listener, and its address.
+    pub listeners: Vec<(String, String)>,
+    /// Starts the names of all that a scenario makes, since a running broker may have others.
+    pub name: String,
+    setup: &'a Setup,
+    process: Option<Process>,
+    folder: TempDir,
+}
+
+struct Process(Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Both fail only if the process is gone already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+impl<'a> Broker<'a> {
+    /// A new broker with an empty folder, or else the running one that the flags name.
+    pub fn start(setup: &'a Setup) -> Result<Self> {
+        let given = [("mqtt", &setup.mqtt), ("amqp", &setup.amqp)];
+        let given = given.into_iter().filter_map(|(name, at)| Some((name.into(), at.clone()?)));
+        let folder = tempfile::tempdir_in(&setup.scratch)
+            .map_err(|error| format!("cannot make a data folder: {error}"))?;
+        let name = format!("bench-{:06x}", fastrand::u32(..1 << 24));
+        let mut broker = Self { listeners: given.collect(), name, setup, process: None, folder };
+        if setup.starts_broker() {
+            broker.launch()?;
+        }
+        Ok(broker)
+    }
+
+    /// Ends the broker with SIGKILL, takes its files out of the page cache, and starts it again.
+    /// Returns how long the start took.
+    pub fn crash(&mut self) -> Result<Duration> {
+        self.process = None;
+        for path in self.files()? {
+            let file = File::open(path)?;
+            // Dirty pages would stay.
+            file.sync_data()?;
+            fadvise(&file, 0, None, Advice::DontNeed)?;
+        }
+        let began = Instant::now();
+        self.launch()?;
+        Ok(began.elapsed())
+    }
+
+    fn launch(&mut self) -> Result {
+        let mut command = Command::new("taskset");
+        command.args(["-c", &self.setup.broker_cores]).arg(&self.setup.binary);
+        command.args(["serve", "--log-level", "warn", "--data-dir"]).arg(self.folder.path());
+        command
+            .args(["mqtt", "amqp", "native", "http"].map(|name| format!("--{name}=127.0.0.1:0")));
+        let Process(child) = self.process.insert(Process(command.stdout(Stdio::piped()).spawn()?));
+        self.listeners.clear();
+        for line in BufReader::new(child.stdout.take().expect("it is piped")).lines() {
+            match line?.split_once(" listening on ") {
+                Some(("http", _)) => {}
+                Some((name, address)) => self.listeners.push((name.into(), address.into())),
+                None => return Ok(()),
+            }
+        }
+        Err("the broker did not start".into())
+    }
+
+    /// Its resident memory that no file backs: the heap with the allocator's slack, and stacks.
+    pub fn heap_bytes(&self) -> Result<u64> {
+        let status = self.read_proc("status")?;
+        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
+        Ok(line.ok_or("no RssAnon")?.trim_end_matches("kB").trim().parse::<u64>()? << 10)
+    }
+
+    /// The processor time that all its threads have used, the kernel's part included.
+    pub fn processor_time(&self) -> Result<Duration> {
+        let stat = self.read_proc("stat")?;
+        // `utime` and `stime` are fields 14 and 15, and the program's name is field 2.
+        let fields = stat.rsplit_once(')').ok_or("no name in stat")?.1.split_whitespace();
+        fields.skip(11).take(2).map(|ticks| Ok(TICK * ticks.parse::<u32>()?)).sum()
+    }
+
+    /// The room that its files take on the disk.
+    pub fn folder_bytes(&self) -> Result<u64> {
+        // A file may go between the listing and the look at it.
+        let files = self.files()?.into_iter().filter_map(|path| path.metadata().ok());
+        Ok(files.map(|file| file.blocks() * 512).sum())
+    }
+
+    fn files(&self) -> Result<Vec<PathBuf>> {
+        fs::read_dir(self.folder.path())?.map(|entry| Ok(entry?.path())).collect()
+    }
+
+    fn read_proc(&self, file: &str) -> Result<String> {
+        let Process(child) = self.process.as_ref().ok_or("the broker was started by others")?;
+        Ok(fs::read_to_string(format!("/proc/{}/{file}", child.id()))?)
+    }
+}

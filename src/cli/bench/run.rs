@@ -1,0 +1,122 @@
+//! What all the clients of a run share: its stage, its clock and its measurements.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use foldhash::HashMap;
+use hdrhistogram::Histogram;
+use tokio::sync::{Notify, watch};
+
+use super::Plan;
+use super::seen::Seen;
+
+/// How far the run has come. It never goes back.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Stage {
+    Connecting,
+    Publishing,
+    /// Publishers send nothing new.
+    Finishing,
+    /// Subscribers leave.
+    Stopping,
+}
+
+pub(super) struct Run {
+    pub plan: Plan,
+    pub stage: watch::Sender<Stage>,
+    /// When the measurement began.
+    pub start: Cell<Instant>,
+    /// For each publisher, the signal that a message is due or the stage has changed.
+    pub alarms: Arc<[Notify]>,
+    pub tally: RefCell<Tally>,
+    /// What each audience has had of each stream.
+    seen: RefCell<HashMap<(u32, u32), SharedSeen>>,
+}
+
+pub(super) type SharedSeen = Rc<RefCell<Seen>>;
+
+impl Run {
+    pub fn new(plan: Plan) -> Self {
+        Self {
+            stage: watch::Sender::new(Stage::Connecting),
+            start: Cell::new(Instant::now()),
+            alarms: (0..plan.publishers).map(|_| Notify::new()).collect(),
+            tally: RefCell::default(),
+            seen: RefCell::default(),
+            plan,
+        }
+    }
+
+    pub fn now_ns(&self) -> u64 {
+        self.start.get().elapsed().as_nanos() as u64
+    }
+
+    pub fn enter(&self, stage: Stage) {
+        self.stage.send_replace(stage);
+        self.alarms.iter().for_each(Notify::notify_one);
+    }
+
+    pub async fn reached(&self, stage: Stage) {
+        // It fails only without a sender, which `self` holds.
+        let _ = self.stage.subscribe().wait_for(|&current| current >= stage).await;
+    }
+
+    pub fn seen(&self, audience: u32, stream: u32) -> SharedSeen {
+        self.seen.borrow_mut().entry((audience, stream)).or_default().clone()
+    }
+}
+
+/// All that is counted.
+#[derive(Default)]
+pub(super) struct Tally {
+    /// Clients that have connected and, if they are subscribers, subscribed.
+    pub ready: u32,
+    /// Clients that have done their part and left.
+    pub finished: u32,
+    pub sent: u64,
+    /// Messages that are acknowledged, or sent if they need no acknowledgement.
+    pub published: Flow,
+    /// The deliveries owed for the messages of finished publishers.
+    pub expected: u64,
+    /// First deliveries.
+    pub delivered: Flow,
+    pub duplicates: u64,
+    pub out_of_order: u64,
+    pub unexpected: u64,
+    pub early: u64,
+    pub send_lag: Times,
+    pub acknowledgement: Times,
+    pub delivery: Times,
+}
+
+/// A count of messages, and the time of the last.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Flow {
+    pub messages: u64,
+    pub last_ns: u64,
+}
+
+impl Flow {
+    #[inline]
+    pub fn add(&mut self, messages: u64, now_ns: u64) {
+        *self = Self { messages: self.messages + messages, last_ns: now_ns };
+    }
+}
+
+/// Nanoseconds, to three significant digits.
+pub(super) struct Times(pub Histogram<u64>);
+
+impl Times {
+    #[inline]
+    pub fn record(&mut self, time_ns: u64, messages: u64) {
+        self.0.saturating_record_n(time_ns, messages);
+    }
+}
+
+impl Default for Times {
+    fn default() -> Self {
+        Self(Histogram::new_with_max(u64::MAX / 4, 3).expect("the bounds are valid"))
+    }
+}
