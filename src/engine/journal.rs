@@ -81,15 +81,21 @@ impl Core {
     /// Logs a decision and carries it out.
     #[inline]
     pub fn write(&mut self, record: Record) -> Stored {
-        self.flush_settles()?;
-        if self.state.clock < self.now {
-            self.append(Record::Clock(self.now))?;
-        }
-        self.append(record)?;
+        self.write_untold(record)?;
         if !self.state.dissolved.is_empty() {
             self.dismiss_members();
         }
         Ok(())
+    }
+
+    /// Like `write`, but the caller must then dismiss the members of any group that it removes.
+    #[inline]
+    pub fn write_untold(&mut self, record: Record) -> Stored {
+        self.flush_settles()?;
+        if self.state.clock < self.now {
+            self.append(Record::Clock(self.now))?;
+        }
+        self.append(record)
     }
 
     fn append(&mut self, record: Record) -> Stored {

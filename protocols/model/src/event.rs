@@ -54,7 +54,7 @@ pub enum Event {
     Delivery(Delivery),
     /// What became of a publish.
     Receipt(Receipt),
-    /// A step in an MQTT acknowledgement: `Release`, `Complete`, or their `Unknown` forms.
+    /// A step in an MQTT acknowledgement: `Release`, `Complete` or `Misfit`.
     Packet(Packet),
     /// The answer to the channel's oldest unanswered request.
     Reply(ChannelId, Box<Result<Reply, Refusal>>),

@@ -103,22 +103,22 @@ pub struct Packet {
     pub step: Step,
 }
 
-/// The steps of MQTT's acknowledgements. The engine ignores an `Acknowledge`, `Complete` or `Skip`
-/// that fits no delivery.
+/// The steps of MQTT's acknowledgements. One whose packet id is not in use changes nothing, but
+/// gets its usual answer, since a client repeats its last step after a reconnect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// From the client: PUBACK, or a PUBREC that reports an error.
+    /// From the client: PUBACK.
     Acknowledge,
-    /// From the client: PUBREC. It is answered with `Release` or `ReleaseUnknown`.
+    /// From the client: PUBREC. It is answered with `Release`.
     Receive,
-    /// PUBREL. From the client, it is answered with `Complete` or `CompleteUnknown`.
+    /// From the client: a PUBREC that reports an error, and so ends the delivery.
+    Refuse,
+    /// PUBREL. From the client, it is answered with `Complete`.
     Release,
     /// PUBCOMP.
     Complete,
-    /// To the client: PUBREL with Packet Identifier Not Found.
-    ReleaseUnknown,
-    /// To the client: PUBCOMP with Packet Identifier Not Found.
-    CompleteUnknown,
+    /// To the front-end: the client's step is not one that this delivery awaits, and was not taken.
+    Misfit,
     /// From the front-end: it did not send this delivery, because of No Local.
     Skip,
     /// From the front-end: it did not send this delivery, which is larger than the client takes.

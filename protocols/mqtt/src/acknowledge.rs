@@ -69,7 +69,8 @@ impl Connection {
             return Err(Fault::protocol(text));
         }
         let step = match kind {
-            kind::PUBREC if !reason.is_failure() => Step::Receive,
+            kind::PUBREC if reason.is_failure() => Step::Refuse,
+            kind::PUBREC => Step::Receive,
             kind::PUBREL => Step::Release,
             kind::PUBCOMP => Step::Complete,
             _ => Step::Acknowledge,
@@ -101,8 +102,9 @@ impl Connection {
         let token = Token(receipt.token);
         let Some(answer) = token.answer() else { return };
         let reason = match receipt.outcome {
-            Outcome::Accepted | Outcome::Duplicate => Reason::SUCCESS,
-            Outcome::Unrouted => Reason::NO_MATCHING_SUBSCRIBERS,
+            // The code is optional (3.5.2.1), and Mosquitto has it only in a PUBACK.
+            Outcome::Unrouted if answer == kind::PUBACK => Reason::NO_MATCHING_SUBSCRIBERS,
+            Outcome::Accepted | Outcome::Duplicate | Outcome::Unrouted => Reason::SUCCESS,
             Outcome::Full => {
                 let fault = Fault::new(Reason::QUOTA_EXCEEDED, "a queue is full");
                 return self.refuse_publish(token, fault, turn);
@@ -117,17 +119,21 @@ impl Connection {
 
     #[inline]
     pub(crate) fn handle_step(&mut self, packet: Packet, turn: &mut Turn<'_>) {
-        let (kind, reason) = match packet.step {
-            Step::Release => (kind::PUBREL, Reason::SUCCESS),
-            Step::ReleaseUnknown => (kind::PUBREL, Reason::PACKET_ID_NOT_FOUND),
-            Step::Complete => (kind::PUBCOMP, Reason::SUCCESS),
-            Step::CompleteUnknown => (kind::PUBCOMP, Reason::PACKET_ID_NOT_FOUND),
-            Step::Acknowledge | Step::Receive | Step::Skip | Step::TooLarge => return,
+        let kind = match packet.step {
+            Step::Release => kind::PUBREL,
+            Step::Complete => kind::PUBCOMP,
+            Step::Misfit => {
+                let text = format!("packet {} awaits another kind of acknowledgement", packet.id);
+                return self.fail(Fault::protocol(text), turn);
+            }
+            Step::Acknowledge | Step::Receive | Step::Refuse | Step::Skip | Step::TooLarge => {
+                return;
+            }
         };
         if kind == kind::PUBCOMP {
             self.return_quota();
         }
-        self.peer.put_acknowledgement(kind, packet.id, reason, turn.output);
+        self.peer.put_acknowledgement(kind, packet.id, Reason::SUCCESS, turn.output);
     }
 
     /// Refuses a publish that the engine has not seen, after the answers to earlier packets.

@@ -83,7 +83,7 @@ impl Connection {
         }
         self.peer.wants_problems = number(Id::RequestProblemInformation) != Some(0);
 
-        // As on Mosquitto, a client whose identity cannot be read is told nothing.
+        // As on Mosquitto, a bad string in the payload gets no CONNACK.
         let client_id = reader.string("the client identifier").map_err(Fault::silent)?;
         let has = |flag| flags & flag != 0;
         let will = has(flag::WILL).then(|| self.read_will(flags, &mut reader)).transpose()?;
@@ -138,8 +138,9 @@ impl Connection {
             .ok_or_else(|| Fault::malformed("Will QoS is 3"))?; // MQTT-3.1.2-12
         let properties =
             self.peer.properties(reader, MESSAGE_PROPERTIES.and(Id::WillDelayInterval))?;
-        let (topic, payload) = (reader.counted()?, reader.counted()?);
-        topic::check_name(topic)?;
+        let topic = reader.counted().map_err(Fault::silent)?;
+        let payload = reader.counted().map_err(Fault::silent)?;
+        topic::check_name(topic).map_err(Fault::silent)?;
         Ok(Draft { topic, qos, retain: flags & flag::WILL_RETAIN != 0, properties, payload })
     }
 

@@ -42,8 +42,9 @@ impl Core {
     /// Sends the message to the next connected member of a shared subscription, if it has any.
     pub fn share_direct(&mut self, group: GroupId, message: Message<'_>, owner: &Bytes) {
         let live = &mut self.state.groups[group].live;
+        let turn = live.rotation;
         live.rotation += 1;
-        if let Some(index) = live.rotation.checked_rem(live.consumers.len())
+        if let Some(index) = turn.checked_rem(live.consumers.len())
             && let member = &self.members[live.consumers[index]]
             && let Some(Taker::Subscription(id)) = member.taker
         {

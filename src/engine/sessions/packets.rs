@@ -26,13 +26,41 @@ impl Core {
         let Some(session) = self.connections[connection].session else { return Ok(()) };
         let ids = first..=first + (count - 1) as u16;
         match (self.number_of(session, first), self.number_of(session, *ids.end())) {
-            (Some(start), Some(end)) if start + count - 1 == end => {
+            (Some(start), Some(end))
+                if start + count - 1 == end && !self.has_exactly_once(session, start, end) =>
+            {
                 self.finish(connection, session, start..=end, Verdict::Acknowledge)
             }
-            _ => ids
-                .into_iter()
-                .try_for_each(|id| self.finish_one(connection, session, id, Verdict::Acknowledge)),
+            _ => ids.into_iter().try_for_each(|id| {
+                self.take_step(connection, Packet { id, step: Step::Acknowledge })
+            }),
         }
+    }
+
+    #[inline]
+    fn has_exactly_once(&self, session: SessionId, first: u64, last: u64) -> bool {
+        let flights = self.state.sessions[session].flights.iter_from(first);
+        flights
+            .take_while(|&(number, _)| number <= last)
+            .any(|(_, flight)| flight.manner.qos == Qos::ExactlyOnce)
+    }
+
+    /// The number of the unfinished delivery with a packet id, and the step that it awaits.
+    fn awaited(&self, connection: ConnectionId, id: u16) -> Option<(u64, Step)> {
+        let connection = &self.connections[connection];
+        let session = connection.session?;
+        let number = self.number_of(session, id)?;
+        let Some(flight) = self.state.sessions[session].flights.get(number) else {
+            // A group's message at QoS 1 is only leased.
+            connection.channel(ChannelId::CONNECTION)?.leases.get(number)?;
+            return Some((number, Step::Acknowledge));
+        };
+        let step = match flight.manner.qos {
+            Qos::ExactlyOnce if flight.released => Step::Complete,
+            Qos::ExactlyOnce => Step::Receive,
+            _ => Step::Acknowledge,
+        };
+        Some((number, step))
     }
 
     fn finish_one(
@@ -73,31 +101,30 @@ impl Core {
 
     pub fn take_step(&mut self, connection: ConnectionId, Packet { id, step }: Packet) -> Stored {
         let Some(session) = self.connections[connection].session else { return Ok(()) };
-        let flight = self.number_of(session, id).and_then(|number| {
-            let flight = self.state.sessions[session].flights.get(number)?;
-            (flight.manner.qos == Qos::ExactlyOnce).then_some((number, flight.released))
-        });
-        let answer = match (step, flight) {
-            (Step::Acknowledge | Step::Skip, _) | (Step::Complete, Some((_, true))) => {
+        let answer = match (step, self.awaited(connection, id)) {
+            (Step::Skip, _)
+            | (Step::Acknowledge, Some((_, Step::Acknowledge)))
+            | (Step::Refuse, Some((_, Step::Receive)))
+            | (Step::Complete, Some((_, Step::Complete))) => {
                 return self.finish_one(connection, session, id, Verdict::Acknowledge);
             }
             (Step::TooLarge, _) => {
                 self.counters.count_drops(DropReason::TooLarge, 1);
                 return self.finish_one(connection, session, id, Verdict::Reject);
             }
-            (Step::Receive, Some((number, released))) => {
-                if !released {
-                    self.write(Record::Session(SessionRecord::Release(session, number)))?;
-                }
+            (Step::Receive, Some((number, Step::Receive))) => {
+                self.write(Record::Session(SessionRecord::Release(session, number)))?;
                 Step::Release
             }
-            (Step::Receive, None) => Step::ReleaseUnknown,
-            (Step::Release, _) if self.state.sessions[session].inbound.contains(&id) => {
-                self.write(Record::Session(SessionRecord::Inbound(session, id, false)))?;
+            (Step::Receive, None | Some((_, Step::Complete))) => Step::Release,
+            (Step::Release, _) => {
+                if self.state.sessions[session].inbound.contains(&id) {
+                    self.write(Record::Session(SessionRecord::Inbound(session, id, false)))?;
+                }
                 Step::Complete
             }
-            (Step::Release, _) => Step::CompleteUnknown,
-            (Step::Complete | Step::ReleaseUnknown | Step::CompleteUnknown, _) => return Ok(()),
+            (_, Some(_)) => Step::Misfit,
+            (_, None) => return Ok(()),
         };
         self.emit(
             connection,

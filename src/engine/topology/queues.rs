@@ -178,8 +178,13 @@ impl Core {
         }
         let durable = self.state.topics[id].is_durable();
         self.counters.count_drops(DropReason::Purged, messages);
-        self.write(Record::Topic(TopicRecord::Remove(id)))?;
-        self.vouch_if(durable, Reply::Count(messages))
+        // The caller hears of the deletion before it hears that its own consumers are cancelled,
+        // as on RabbitMQ. py-amqp raises an error on a notice that comes while it awaits a reply.
+        self.write_untold(Record::Topic(TopicRecord::Remove(id)))?;
+        let answer = self.vouch_if(durable, Reply::Count(messages));
+        self.reply(caller, answer)?;
+        self.dismiss_members();
+        Ok(Answer::Arranged)
     }
 
     pub(super) fn purge(&mut self, caller: Caller, name: &str) -> Refusable<Answer> {

@@ -117,8 +117,6 @@ fn a_bad_version_5_connect_gets_its_reason_code() {
         (0x81, 0x0A, "", id.clone()),
         (0x81, 0x22, "", id.clone()),
         (0x81, 0x1E, "", will("t")),
-        (0x81, 0x06, "", will("t/#")),
-        (0x82, 0x06, "", will("")),
         (0x90, 0x06, "", will("$delayed/x/t")),
         (0x81, 0x02, "23 0001", id.clone()),
         (0x82, 0x02, "21 0000", id.clone()),
@@ -135,7 +133,7 @@ fn a_bad_version_5_connect_gets_its_reason_code() {
 }
 
 #[test]
-fn a_client_whose_identity_cannot_be_read_is_told_nothing() {
+fn a_bad_string_in_the_payload_gets_no_connack() {
     let (id, bad) = (counted("me"), counted("a\0"));
     for (flags, payload) in [
         (0x02, bad.clone()),
@@ -143,6 +141,9 @@ fn a_client_whose_identity_cannot_be_read_is_told_nothing() {
         (0x82, id.clone()),
         (0xC2, id.repeat(2)),
         (0x02, id.repeat(2)),
+        (0x06, [&id[..], &[0], &counted("t/#"), &counted("")].concat()),
+        (0x06, [&id[..], &[0], &counted(""), &counted("")].concat()),
+        (0x06, [&id[..], &[0], &counted("t")].concat()),
     ] {
         assert!(refusal(&connect(5, flags, &[], &[&payload])).is_empty(), "{payload:02x?}");
     }

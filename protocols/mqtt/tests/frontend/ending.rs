@@ -103,6 +103,14 @@ fn only_a_normal_disconnect_withdraws_the_will() {
 }
 
 #[test]
+fn an_acknowledgement_that_the_engine_finds_unfit_is_a_protocol_error() {
+    let mut rig = Rig::connected(5, &[]);
+    assert!(rig.event(Event::Packet(Packet { id: 7, step: Step::Misfit })).is_empty());
+    assert_eq!(only!(Disconnect, rig.serve()).reason_code as u8, 0x82);
+    assert!(!rig.farewell().discard_will);
+}
+
+#[test]
 fn takeover_is_announced() {
     let mut rig = Rig::connected(5, &[]);
     assert!(rig.event(Event::Evicted).is_empty());

@@ -38,7 +38,7 @@ fn a_receipt_becomes_the_acknowledgement_of_its_qos() {
         (4, 2, Outcome::Duplicate, "5002 0007"),
         (5, 1, Outcome::Accepted, "4002 0007"),
         (5, 1, Outcome::Unrouted, "4003 0007 10"),
-        (5, 2, Outcome::Unrouted, "5003 0007 10"),
+        (5, 2, Outcome::Unrouted, "5002 0007"),
         (5, 2, Outcome::Full, "5003 0007 97"),
     ] {
         let mut rig = Rig::connected(level, &hex("17 00"));
@@ -227,7 +227,7 @@ fn acknowledgements_become_steps_and_back() {
     for (bytes, step) in [
         ("4003 0102 80", Step::Acknowledge),
         ("5003 0102 10", Step::Receive),
-        ("5008 0102 97 04 1F000161", Step::Acknowledge),
+        ("5008 0102 97 04 1F000161", Step::Refuse),
         ("6202 0102", Step::Release),
         ("7004 0102 92 00", Step::Complete),
     ] {
@@ -236,9 +236,8 @@ fn acknowledgements_become_steps_and_back() {
     }
     for (level, step, bytes) in [
         (5, Step::Release, "6202 0001"),
-        (5, Step::ReleaseUnknown, "6203 0001 92"),
-        (5, Step::CompleteUnknown, "7003 0001 92"),
-        (4, Step::CompleteUnknown, "7002 0001"),
+        (5, Step::Complete, "7002 0001"),
+        (4, Step::Complete, "7002 0001"),
     ] {
         let written = Rig::connected(level, &[]).event(Event::Packet(Packet { id: 1, step }));
         assert_eq!(written, hex(bytes));
