@@ -40,6 +40,8 @@ class Broker:
 
     def start_braidmq(self, listeners: set[str]) -> None:
         flags = [f"--{listener}=127.0.0.1:0" for listener in listeners]
+        if "mqtt-ws" in listeners:
+            flags.append("--mqtt-ws-origin=http://127.0.0.1:*")
         self.spawn(os.environ["BRAIDMQ"], "serve", f"--data-dir={self.folder.name}/data", *flags)
         for line in self.wait_for("\nready\n").splitlines():
             listener, _, port = line.partition(" listening on 127.0.0.1:")
