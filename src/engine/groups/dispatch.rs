@@ -94,13 +94,15 @@ impl Core {
                 };
                 if selector.is_none_or(|selector| selector.matches(head)) {
                     let failures = lane.failures.get(&offset).map_or(0, |failures| failures.count);
+                    // A delivery vouches for the count of failures that it shows.
+                    let written = if failures > 0 { self.journal.last } else { entry.enqueued };
                     return Ok(Next::Taken(Taken {
                         lane: number,
                         offset,
                         entry,
                         redelivered: lane.take(offset),
                         failures: failures.min(u8::MAX.into()) as u8,
-                        wait: if walk.durable { entry.enqueued } else { AT_ONCE },
+                        wait: if walk.durable { written } else { AT_ONCE },
                     }));
                 }
             }
