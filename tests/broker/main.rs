@@ -6,4 +6,5 @@ pub mod harness;
 
 mod crossing;
 mod mqtt;
+mod native;
 mod serve;

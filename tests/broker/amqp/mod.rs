@@ -1,6 +1,6 @@
 //! AMQP 0-9-1, through `lapin`.
 
-mod client;
+pub(crate) mod client;
 mod connections;
 mod consuming;
 mod crossing;

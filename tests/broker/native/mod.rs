@@ -1,0 +1,16 @@
+//! The native protocol, through its Rust client.
+
+mod crashes;
+mod crossing;
+mod delays;
+mod filters;
+mod groups;
+mod messages;
+mod producers;
+mod relay;
+mod retries;
+mod rig;
+mod service;
+mod shell;
+mod topics;
+mod transactions;

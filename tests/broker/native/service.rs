@@ -1,0 +1,138 @@
+//! The gRPC service as a generated client sees it.
+
+use braidmq_client::v1::{self, error::Refused, messaging_client::MessagingClient};
+use braidmq_client::{Error, ErrorKind};
+use braidmq_native::wire::Frame;
+use futures_util::{StreamExt, stream};
+use prost::Message as _;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Status};
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+use tonic_reflection::pb::v1::ServerReflectionRequest;
+use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
+use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
+use tonic_reflection::pb::v1::server_reflection_response::MessageResponse;
+
+use super::rig::*;
+
+async fn channel(rig: &Rig) -> Channel {
+    let endpoint = Endpoint::from_shared(format!("http://{}", rig.broker.native));
+    endpoint.unwrap().connect().await.unwrap()
+}
+
+fn batch(topics: &[&str]) -> v1::ProduceRequest {
+    let message = |topic: &&str| v1::Message { topic: (*topic).into(), ..Default::default() };
+    v1::ProduceRequest { messages: topics.iter().map(message).collect(), ..Default::default() }
+}
+
+/// Sends the requests and ends the stream. Returns all answers as one, and the last status.
+async fn produce(rig: &Rig, requests: Vec<Frame>) -> (v1::ProduceResponse, Option<Status>) {
+    let mut client = MessagingClient::new(channel(rig).await);
+    let mut responses = client.produce(stream::iter(requests)).await.unwrap().into_inner();
+    let mut all = v1::ProduceResponse::default();
+    loop {
+        match soon(responses.message()).await {
+            Ok(Some(Frame(response))) => all.merge(response).unwrap(),
+            ending => return (all, ending.err()),
+        }
+    }
+}
+
+#[tokio::test]
+async fn health_reports_both_services() {
+    let rig = Rig::start().await;
+    let mut health = HealthClient::new(channel(&rig).await);
+    for service in ["", "braidmq.v1.Messaging", "braidmq.v1.Admin"] {
+        let response = health.check(HealthCheckRequest { service: service.into() }).await.unwrap();
+        assert_eq!(response.into_inner().status(), ServingStatus::Serving);
+    }
+}
+
+#[tokio::test]
+async fn reflection_lists_the_services_and_gives_the_real_schema() {
+    let rig = Rig::start().await;
+    let mut client = ServerReflectionClient::new(channel(&rig).await);
+    let mut ask = async |question| {
+        let request = ServerReflectionRequest { message_request: Some(question), host: "".into() };
+        let answers = client.server_reflection_info(stream::iter([request])).await.unwrap();
+        answers.into_inner().message().await.unwrap().unwrap().message_response.unwrap()
+    };
+    let listed = ask(MessageRequest::ListServices(String::new())).await;
+    let MessageResponse::ListServicesResponse(list) = listed else { panic!("{listed:?}") };
+    for name in ["braidmq.v1.Messaging", "braidmq.v1.Admin", "grpc.health.v1.Health"] {
+        assert!(list.service.iter().any(|service| service.name == name), "{name}");
+    }
+    let found = ask(MessageRequest::FileContainingSymbol("braidmq.v1.Messaging".into())).await;
+    let MessageResponse::FileDescriptorResponse(files) = found else { panic!("{found:?}") };
+    let file = String::from_utf8_lossy(&files.file_descriptor_proto[0]);
+    assert!(file.contains(".braidmq.v1.ProduceRequest") && !file.contains("Frame"));
+}
+
+#[tokio::test]
+async fn a_stream_that_the_client_ends_is_answered_in_full() {
+    let rig = Rig::start().await;
+    let requests = vec![Frame::of(&batch(&["a", "b"])), Frame::of(&batch(&["a"]))];
+    let (answers, status) = produce(&rig, requests).await;
+    assert!(status.is_none() && answers.opened.unwrap().window_entries > 0);
+    assert!(answers.receipts.iter().map(|receipt| receipt.sequence).eq(1..=3));
+}
+
+#[tokio::test]
+async fn a_refusal_comes_after_all_earlier_receipts_and_voids_what_follows() {
+    let rig = Rig::start().await;
+    for (round, bad) in [(1, ""), (2, "$dead/a/b")] {
+        let requests = vec![Frame::of(&batch(&["a", bad, "a"])), Frame::of(&batch(&["a"]))];
+        let (answers, status) = produce(&rig, requests).await;
+        assert_eq!((answers.receipts.len(), rig.count("a").await), (1, round));
+        assert_eq!(Error::from(status.unwrap()).refused, Some(Refused::Sequence(2)));
+    }
+}
+
+#[tokio::test]
+async fn malformed_and_oversized_batches_are_refused_whole() {
+    let rig = Rig::start().await;
+    let cut_short = Frame(Frame::of(&batch(&["a", "a"])).0.slice(..8));
+    let too_many = Frame::of(&batch(&["a"; 16_385]));
+    for (request, words) in [(cut_short, "malformed"), (too_many, "16384 entries")] {
+        let status = produce(&rig, vec![request]).await.1.unwrap();
+        assert_eq!(status.code(), Code::InvalidArgument);
+        assert!(status.message().contains(words), "{status}");
+    }
+    assert_eq!(rig.count("a").await, 0);
+}
+
+#[tokio::test]
+async fn a_range_of_every_lease_settles_just_those_that_were_given() {
+    let rig = Rig::start().await;
+    rig.fill("orders", 0..3).await;
+    let mut client = MessagingClient::new(channel(&rig).await);
+    let join = v1::Join { topic: "orders".into(), group: "g".into(), ..Default::default() };
+    let join = v1::ConsumeRequest { join: Some(join), prefetch: 2, ..Default::default() };
+    let acknowledge = vec![v1::Leases { first: 0, last: u64::MAX }];
+    let settle = v1::ConsumeRequest { acknowledge, barrier: 1, ..Default::default() };
+    let (requests, outgoing) = tokio::sync::mpsc::unbounded_channel();
+    let outgoing = stream::unfold(outgoing, async |mut it| Some((it.recv().await?, it)));
+    let mut responses = client.consume(outgoing.fuse()).await.unwrap().into_inner();
+    let mut heard = v1::ConsumeResponse::default();
+    requests.send(Frame::of(&join)).unwrap();
+    while heard.deliveries.len() < 2 {
+        heard.merge(soon(responses.message()).await.unwrap().unwrap().0).unwrap();
+    }
+    requests.send(Frame::of(&settle)).unwrap();
+    while heard.barrier == 0 {
+        heard.merge(soon(responses.message()).await.unwrap().unwrap().0).unwrap();
+    }
+    assert_eq!(rig.admin.group("orders", "g").await.unwrap().lag, 1);
+}
+
+#[tokio::test]
+async fn a_stop_ends_open_streams_with_a_retryable_status() {
+    let mut rig = Rig::start().await;
+    let mut client = MessagingClient::new(channel(&rig).await);
+    let requests = stream::iter([Frame::of(&batch(&[]))]).chain(stream::pending());
+    let mut responses = client.produce(requests).await.unwrap().into_inner();
+    soon(responses.message()).await.unwrap();
+    rig.broker.stop();
+    refused(async { Ok(responses.message().await?) }, ErrorKind::Unavailable, "").await;
+}
