@@ -64,14 +64,23 @@ pub struct Channel {
 }
 
 impl Connection {
-    #[inline]
+    #[inline(always)]
     pub fn channel(&self, id: ChannelId) -> Option<&Channel> {
         self.belongings.as_ref()?.channels.get(usize::from(id.0))?.as_deref()
     }
 
     /// The channel, which is opened if need be.
-    #[inline]
+    #[inline(always)]
     pub fn channel_mut(&mut self, id: ChannelId) -> &mut Channel {
+        if self.channel(id).is_none() {
+            return self.open_channel(id);
+        }
+        let belongings = self.belongings.as_mut().expect("an open channel");
+        belongings.channels[usize::from(id.0)].as_mut().expect("an open channel")
+    }
+
+    #[cold]
+    fn open_channel(&mut self, id: ChannelId) -> &mut Channel {
         let channels = &mut self.belongings.get_or_insert_default().channels;
         if channels.len() <= usize::from(id.0) {
             channels.resize_with(usize::from(id.0) + 1, || None);
@@ -98,14 +107,14 @@ impl Connections {
     }
 
     /// Who a command is from, unless it is to be ignored.
-    #[inline]
+    #[inline(always)]
     pub fn caller(&self, connection: ConnectionId, channel: ChannelId) -> Option<Caller> {
         let found = &self[connection];
         let open = channel == ChannelId::CONNECTION || found.channel(channel).is_some();
         Some(Caller { connection, channel, vhost: found.vhost.filter(|_| open)? })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn channel(&mut self, caller: Caller) -> &mut Channel {
         self[caller.connection].channel_mut(caller.channel)
     }

@@ -75,6 +75,7 @@ impl Core {
                 }
                 input.next += self.execute(&input.list[input.next..], &input.messages)?;
             }
+            self.flush_direct();
             self.intake.spend(input);
             if self.store.log.open_bytes() >= FULL_BATCH_BYTES {
                 // Deliveries are recorded in the same batch as their messages, to share its sync.

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use braidmq_model::Timestamp;
 
 use super::collections::Id;
-use super::state::{GroupId, GroupRecord, ProducerId, QueueId, Record, State, TransactionRecord};
+use super::state::{
+    GroupId, GroupRecord, ProducerId, QueueId, Record, Reference, State, TransactionRecord,
+};
 use super::{Core, Stored, limits};
 use crate::store::{Disk, Options, Position, Runner, Store, StoreError};
 
@@ -44,7 +46,7 @@ pub fn recover(disk: Arc<dyn Disk>, runner: Runner, options: Options) -> Stored<
     };
     state.restore(&mut store.pages);
     while let Some((position, bytes)) = recovery.next_record()? {
-        let record = postcard::from_bytes(bytes).map_err(|error| {
+        let record = Record::decode(bytes).map_err(|error| {
             StoreError::unreadable(format!("the record at position {} ({error})", position.0))
         })?;
         state.apply(position, record, &mut store.pages)?;
@@ -79,7 +81,6 @@ impl Core {
     }
 
     /// Logs a decision and carries it out.
-    #[inline]
     pub fn write(&mut self, record: Record) -> Stored {
         self.write_untold(record)?;
         if !self.state.dissolved.is_empty() {
@@ -91,23 +92,45 @@ impl Core {
     /// Like `write`, but the caller must then dismiss the members of any group that it removes.
     #[inline]
     pub fn write_untold(&mut self, record: Record) -> Stored {
-        self.flush_settles()?;
-        if self.state.clock < self.now {
-            self.append(Record::Clock(self.now))?;
-        }
+        self.begin_record()?;
         self.append(record)
     }
 
+    /// Writes the [`Record::Enqueue`] of a message for the queues that were planned for it.
+    #[inline(always)]
+    pub fn write_enqueue(&mut self, reference: &Reference) -> Stored {
+        self.begin_record()?;
+        let queues = self.routes.queues();
+        let Some(bytes) = Record::plain_enqueue(reference, queues) else {
+            return self.append(Record::Enqueue(*reference, queues.into()));
+        };
+        self.journal.last = self.store.log.append_record(&bytes);
+        self.state.apply_enqueue(self.journal.last, reference, queues, &mut self.store.pages);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn begin_record(&mut self) -> Stored {
+        if self.journal.settling.is_some() {
+            self.flush_settles()?;
+        }
+        if self.state.clock < self.now {
+            self.append(Record::Clock(self.now))?;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
     fn append(&mut self, record: Record) -> Stored {
         let journal = &mut self.journal;
         journal.scratch.clear();
-        postcard::to_io(&record, &mut journal.scratch).expect("a record serializes");
+        record.encode(&mut journal.scratch);
         journal.last = self.store.log.append_record(&journal.scratch);
         self.state.apply(journal.last, record, &mut self.store.pages)
     }
 
     /// Settles offsets of a lane, by the next record or the next [flush](Self::flush_settles).
-    #[inline]
+    #[inline(always)]
     pub fn settle_soon(&mut self, group: GroupId, lane: u8, offsets: Range<u64>) -> Stored {
         match &mut self.journal.settling {
             Some(run) if (run.0, run.1, run.2.end) == (group, lane, offsets.start) => {

@@ -41,6 +41,7 @@ use self::intake::Intake;
 use self::journal::Journal;
 use self::outbox::Outbox;
 use self::routing::Routes;
+use self::sessions::DirectRun;
 use self::state::{MemberId, State};
 use self::tasks::Tasks;
 use self::transactions::Checkers;
@@ -92,6 +93,7 @@ struct Core {
     connections: Connections,
     members: Table<MemberId, Member>,
     routes: Routes,
+    direct_run: DirectRun,
     tasks: Tasks,
     errands: Errands,
     alarms: Alarms<Alarm>,
@@ -120,6 +122,7 @@ impl Engine {
             journal: Journal::default(),
             members: Table::default(),
             routes: Routes::default(),
+            direct_run: DirectRun::default(),
             tasks: Tasks::default(),
             errands: Errands::default(),
             alarms: Alarms::default(),

@@ -12,6 +12,7 @@ use braidmq_model::{ConnectionId, Delivery, Event, Events, Message, MessageId, S
 use bytes::Bytes;
 
 use super::Core;
+use super::sessions::{DirectManner, DirectMessage};
 use super::state::Manner;
 use crate::store::{Location, Log, Position};
 
@@ -20,7 +21,7 @@ pub const AT_ONCE: Position = Position(0);
 /// What an event waits for if its record is about to be written.
 pub const OPEN_BATCH: Position = Position(u64::MAX);
 
-const EVENT_BYTES: usize = size_of::<(ConnectionId, Event)>();
+pub const EVENT_BYTES: usize = size_of::<(ConnectionId, Event)>();
 const SPARE_BATCHES: usize = 8;
 
 /// One worker's events in one stage.
@@ -36,7 +37,7 @@ struct Batch {
 
 impl Batch {
     /// Refers to a message in the log's memory.
-    #[inline]
+    #[inline(always)]
     fn stored(&mut self, location: Location, log: &Log) -> Span {
         let Location { position, length } = location;
         if position.0 < self.run.start || position.0 + u64::from(length) > self.run.end {
@@ -59,7 +60,7 @@ impl Batch {
         Span { chunk: chunks.len() as u32 - 1, start, length: message.len() as u32 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn identifiers(&mut self, identifiers: &[u32]) -> u32 {
         if identifiers.is_empty() {
             return 0;
@@ -116,7 +117,7 @@ impl Outbox {
     }
 
     /// Makes room for one event that carries a message of `bytes`. `stage` is the connection's.
-    #[inline]
+    #[inline(always)]
     fn admit(
         &mut self,
         to: ConnectionId,
@@ -209,7 +210,7 @@ impl Outbox {
 }
 
 /// The head that a stored message shows, if all of the message is in memory.
-#[inline]
+#[inline(always)]
 pub fn view_head(log: &Log, message: Location, overlay: Location) -> Option<Message<'_>> {
     let own = log.view(message)?;
     Some(Message::new(if overlay.length == 0 { own } else { log.view(overlay)? }))
@@ -226,7 +227,7 @@ pub fn assemble(log: &Log, message: Location, overlay: Location) -> Option<Bytes
 }
 
 impl Core {
-    #[inline]
+    #[inline(always)]
     pub fn emit(&mut self, to: ConnectionId, wait: Position, event: Event) {
         let batch = self.outbox.admit(to, &mut self.connections[to].stage, wait, 0);
         batch.events.list.push((to, event));
@@ -245,27 +246,41 @@ impl Core {
         batch.events.list.push((to, event(span)));
     }
 
-    /// Delivers at QoS 0 a message that skips the log. It is a part of `owner`.
+    /// Delivers at QoS 0 messages that skip the log. They are parts of `owner`, of `bytes` in all.
     #[inline]
     pub fn send_direct(
         &mut self,
         to: ConnectionId,
-        message: &[u8],
-        owner: &Bytes,
-        identifiers: &[u32],
-        mut delivery: Delivery,
+        (owner, messages, bytes): (&Bytes, &[DirectMessage], usize),
+        manner: DirectManner<'_>,
     ) {
-        let batch = self.outbox.admit(to, &mut self.connections[to].stage, AT_ONCE, message.len());
-        delivery.message = batch.borrowed(message, owner);
-        delivery.identifiers = batch.identifiers(identifiers);
-        batch.events.list.push((to, Event::Delivery(delivery)));
-        self.counters.sent += 1;
-        self.counters.sent_bytes += message.len() as u64;
+        let weight = bytes + (messages.len() - 1) * EVENT_BYTES;
+        let batch = self.outbox.admit(to, &mut self.connections[to].stage, AT_ONCE, weight);
+        let (chunk, identifiers) =
+            (batch.borrowed(owner, owner).chunk, batch.identifiers(manner.identifiers));
+        batch.events.list.extend(messages.iter().map(
+            |&DirectMessage { start, length, retain }| {
+                let (message, retain) =
+                    (Span { chunk, start, length }, retain && manner.shows_retain);
+                (
+                    to,
+                    Event::Delivery(Delivery {
+                        message,
+                        identifiers,
+                        retain,
+                        no_local: manner.no_local,
+                        ..Delivery::default()
+                    }),
+                )
+            },
+        ));
+        self.counters.sent += messages.len() as u64;
+        self.counters.sent_bytes += bytes as u64;
     }
 
     /// Delivers a stored message that is in memory, and takes its cost from the connection's
     /// credit. Returns whether any is left. A session's delivery has a `manner`.
-    #[inline]
+    #[inline(always)]
     pub fn send_stored(
         &mut self,
         to: ConnectionId,

@@ -168,6 +168,7 @@ impl Core {
 
     pub fn run_tasks(&mut self) -> Stored {
         loop {
+            self.flush_direct();
             self.flush_settles()?;
             // A session merges its queues by age, so it must know of all that have grown.
             while let Some(queue) = self.state.grown.pop() {

@@ -41,7 +41,7 @@ pub(crate) enum BadFrame {
 
 impl<'a> Frame<'a> {
     /// Takes a frame off the front of `input`, if all of it has come. Its size is judged first.
-    #[inline]
+    #[inline(always)]
     pub fn take(input: &mut &'a [u8], frame_max: usize) -> Result<Option<Self>, BadFrame> {
         let Some((&[kind, high, low, ref size @ ..], rest)) =
             input.split_first_chunk::<PREFIX_BYTES>()
@@ -108,33 +108,33 @@ pub(crate) struct FrameWriter<'a> {
 }
 
 impl<'a> FrameWriter<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(out: &'a mut Vec<u8>, kind: u8, channel: ChannelId) -> Self {
         let [high, low] = channel.0.to_be_bytes();
         out.extend_from_slice(&[kind, high, low, 0, 0, 0, 0]);
         Self { payload_start: out.len(), out }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn method(out: &'a mut Vec<u8>, channel: ChannelId, method: MethodId) -> Self {
         Self::new(out, METHOD, channel).bytes(&method.to_bytes())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(self, bytes: &[u8]) -> Self {
         self.out.extend_from_slice(bytes);
         self
     }
 
     /// Adds a short string, cut to fit.
-    #[inline]
+    #[inline(always)]
     pub fn short(self, text: &[u8]) -> Self {
         let text = cut_short(text);
         self.bytes(&[text.len() as u8]).bytes(text)
     }
 
     /// Adds the routing key of a subject, cut to fit.
-    #[inline]
+    #[inline(always)]
     pub fn routing_key(self, subject: &[u8]) -> Self {
         let subject = cut_short(subject);
         self.out.push(subject.len() as u8);
@@ -153,7 +153,7 @@ impl<'a> FrameWriter<'a> {
         self.out.len() - self.payload_start + FRAMING_BYTES
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn end(self) {
         let size = (self.out.len() - self.payload_start) as u32;
         self.out[self.payload_start - 4..self.payload_start].copy_from_slice(&size.to_be_bytes());

@@ -16,7 +16,7 @@ pub struct Turn<'a> {
 
 impl Turn<'_> {
     /// Sends a command to the engine.
-    #[inline]
+    #[inline(always)]
     pub fn command(&mut self, command: Command) {
         self.commands.list.push((self.connection, command));
     }

@@ -105,7 +105,7 @@ impl<'a> MessageWriter<'a> {
     ///
     /// # Panics
     /// If a name is longer than [`Envelope`] allows.
-    #[inline]
+    #[inline(always)]
     pub fn new(out: &'a mut Vec<u8>, envelope: &Envelope<'_>) -> Self {
         let (address_kind, address) = match envelope.address {
             Address::Subjects => (0, &[][..]),
@@ -159,7 +159,7 @@ impl<'a> MessageWriter<'a> {
 
     /// Ends the message with `body`, and returns where in the buffer it starts.
     /// Whatever the caller appends next extends the body.
-    #[inline]
+    #[inline(always)]
     pub fn finish(self, body: &[u8]) -> usize {
         let length = self.properties_bytes() as u32;
         self.out[self.start + 12..][..4].copy_from_slice(&length.to_le_bytes());
@@ -177,7 +177,7 @@ pub struct Message<'a> {
 
 impl<'a> Message<'a> {
     /// A view of bytes that a [`MessageWriter`] wrote. With other bytes its methods may panic.
-    #[inline]
+    #[inline(always)]
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { fixed: bytes.first_chunk().expect("a message has its fixed part"), bytes }
     }

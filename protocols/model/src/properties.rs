@@ -94,7 +94,7 @@ impl<'a> Property<'a> {
     }
 
     /// Appends its encoding.
-    #[inline]
+    #[inline(always)]
     pub fn put(self, out: &mut Vec<u8>) {
         out.extend_from_slice(&[self.key as u8, self.value.kind as u8]);
         if self.key == Key::Header {
@@ -155,7 +155,7 @@ impl<'a> Properties<'a> {
 impl<'a> Iterator for Properties<'a> {
     type Item = Property<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Property<'a>> {
         let [key, kind] = self.take()?;
         let (key, kind) = (Key::from_code(key)?, Kind::from_tag(kind)?);

@@ -28,7 +28,7 @@ const PUBLISH_PROPERTIES: Ids =
     MESSAGE_PROPERTIES.and(Id::TopicAlias).and(Id::SubscriptionIdentifier);
 
 impl Connection {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn receive_publish(
         &mut self,
         flags: u8,
@@ -96,7 +96,7 @@ pub(crate) struct Draft<'a> {
 
 impl Draft<'_> {
     /// Appends the stored form. After an error, `out` may hold a part of it.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, sender: &str, now: Timestamp, out: &mut Vec<u8>) -> Result<()> {
         if self.payload.len() > BODY_BYTES {
             let text = format!("the payload is larger than {BODY_BYTES} bytes");

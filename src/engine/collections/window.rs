@@ -35,7 +35,7 @@ impl<T> Window<T> {
     }
 
     /// Adds a value under a tag that has none. It is cheapest above all others.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, tag: u64, value: T) {
         self.live += 1;
         if self.slots.back().is_none_or(|&(last, _)| last < tag) {

@@ -25,7 +25,7 @@ pub struct Taken {
 }
 
 impl Taken {
-    #[inline]
+    #[inline(always)]
     pub fn delivery(&self) -> Delivery {
         let &Self { lane: queue, offset, redelivered, failures, .. } = self;
         Delivery { queue, offset, redelivered, failures, ..Delivery::default() }
@@ -64,7 +64,7 @@ impl Core {
     }
 
     /// Takes the next entry that the group wants, and disposes of those before it.
-    #[inline]
+    #[inline(always)]
     pub fn take_next(&mut self, id: GroupId, walk: &mut Walk) -> Stored<Next> {
         while walk.budget > 0 {
             let group = &mut self.state.groups[id];
@@ -229,7 +229,7 @@ impl Core {
     }
 
     /// Returns whether the member's connection has credit left.
-    #[inline]
+    #[inline(always)]
     fn hand_over(&mut self, group: GroupId, id: MemberId, taken: &Taken) -> Stored<bool> {
         match self.members[id].taker.expect("a ready member takes") {
             Taker::Consumer(consumer) => self.send_on_channel(group, id, consumer, taken),
@@ -239,7 +239,7 @@ impl Core {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send_on_channel(
         &mut self,
         group: GroupId,

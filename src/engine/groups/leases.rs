@@ -38,7 +38,7 @@ pub enum Ending {
 }
 
 impl Core {
-    #[inline]
+    #[inline(always)]
     pub fn grant_lease(&mut self, group: GroupId, id: MemberId, tag: u64, taken: &Taken) {
         let (member, group) = (&mut self.members[id], &mut self.state.groups[group]);
         let deadline = group.rules.lease_ms.map_or(Timestamp::NEVER, |ms| self.now.after(ms));
@@ -59,7 +59,7 @@ impl Core {
         self.watch_lease(caller, deadline);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn watch_lease(&mut self, caller: Caller, deadline: Timestamp) {
         if deadline != Timestamp::NEVER
             && let channel = self.connections.channel(caller)

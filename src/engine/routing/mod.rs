@@ -11,7 +11,7 @@ pub use self::matching::HeaderMatch;
 pub use self::placement::{Body, Placed};
 use super::Core;
 use super::answer::{Refusable, refuse};
-use super::state::{ExchangeId, Router, Target, TopicId, VhostId, Watcher};
+use super::state::{ExchangeId, GroupId, QueueId, Router, Target, TopicId, VhostId, Watcher};
 
 /// The outcome of the latest [`Core::route`].
 ///
@@ -29,6 +29,12 @@ pub struct Routes {
     visited: HashSet<ExchangeId>,
     /// The queue's name in a message for the default exchange.
     name: Vec<u8>,
+    /// Of those topics, the queues that get the message that is being placed.
+    queues: Vec<QueueId>,
+    /// And the filters whose connected subscribers get it without the log.
+    pub direct: Vec<QueueId>,
+    /// Where it is to be dead-lettered as soon as it is in: group, lane and offset.
+    overflowing: Vec<(GroupId, u8, u64)>,
     /// Room for merging the subscribers of several filters.
     pub watchers: Vec<Watcher>,
 }
@@ -44,6 +50,11 @@ impl Routes {
         &self.topics
     }
 
+    #[inline]
+    pub fn queues(&self) -> &[QueueId] {
+        &self.queues
+    }
+
     /// The topics, to change them.
     pub fn edit(&mut self) -> &mut Vec<TopicId> {
         self.valid = None;
@@ -53,7 +64,7 @@ impl Routes {
 
 impl Core {
     /// Finds the topics for a message and leaves them in [`Routes`]. It may make a native topic.
-    #[inline]
+    #[inline(always)]
     pub fn route(&mut self, vhost: VhostId, message: Message<'_>) -> Refusable {
         let (kind, address) = match message.address() {
             Address::Subjects => (u8::from(message.origin() == Origin::Broker), &[][..]),
@@ -85,6 +96,7 @@ impl Core {
     }
 
     /// Returns whether the routes depended on nothing but the address and the subjects.
+    #[inline(never)]
     fn find_routes(
         &mut self,
         vhost: VhostId,

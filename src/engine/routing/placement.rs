@@ -2,12 +2,9 @@
 
 use braidmq_model::{Address, Key, Message, MessageId, Outcome, Overflow, Qos};
 use bytes::Bytes;
-use smallvec::SmallVec;
 
 use crate::engine::answer::{Refusable, tolerate};
-use crate::engine::state::{
-    Death, GroupId, GroupRecord, QueueId, Record, Reference, Role, TopicId, VhostId,
-};
+use crate::engine::state::{Death, GroupRecord, Record, Reference, Role, TopicId, VhostId};
 use crate::engine::{Core, DropReason, Stored};
 use crate::selector::{key_hash, tag_hash};
 use crate::store::Location;
@@ -29,7 +26,7 @@ pub enum Body<'a> {
 }
 
 impl Body<'_> {
-    #[inline]
+    #[inline(always)]
     fn length(self, message: Message<'_>) -> u32 {
         match self {
             Self::Fresh(_) => message.body().len() as u32,
@@ -49,11 +46,6 @@ pub struct Placed {
 /// What becomes of a message, topic by topic.
 #[derive(Default)]
 struct Plan {
-    queues: SmallVec<[QueueId; 4]>,
-    /// The filters whose connected subscribers get it without the log.
-    direct: SmallVec<[QueueId; 4]>,
-    /// Where it is to be dead-lettered as soon as it is in: group, lane and offset.
-    overflowing: Vec<(GroupId, u8, u64)>,
     wanted: bool,
     turned_away: bool,
     durable: bool,
@@ -62,7 +54,7 @@ struct Plan {
 
 impl Core {
     /// Stores a delayed message, or routes and places any other.
-    #[inline]
+    #[inline(always)]
     pub fn accept(
         &mut self,
         vhost: VhostId,
@@ -71,7 +63,7 @@ impl Core {
     ) -> Refusable<Placed> {
         self.route(vhost, message)?;
         if message.delay_ms() == 0 {
-            return Ok(self.place(vhost, message, body)?);
+            return Ok(self.place_inline(vhost, message, body)?);
         }
         let location = self.store_message(message, body, false).message;
         self.add_timer(vhost, message.time().after(message.delay_ms()), location)?;
@@ -88,33 +80,45 @@ impl Core {
     }
 
     /// Places a message in the topics that were found for it last.
-    #[inline]
+    #[inline(never)]
     pub fn place(
         &mut self,
         vhost: VhostId,
         message: Message<'_>,
         body: Body<'_>,
     ) -> Stored<Placed> {
+        self.place_inline(vhost, message, body)
+    }
+
+    #[inline(always)]
+    fn place_inline(
+        &mut self,
+        vhost: VhostId,
+        message: Message<'_>,
+        body: Body<'_>,
+    ) -> Stored<Placed> {
         let mut plan = Plan::default();
+        self.routes.queues.clear();
+        self.routes.direct.clear();
         for index in 0..self.routes.topics.len() {
             self.plan_topic(self.routes.topics[index], message, body, &mut plan)?;
         }
-        if let (Body::Fresh(owner), false) = (body, plan.direct.is_empty()) {
-            self.fan_out(&plan.direct, message, owner);
+        if let (Body::Fresh(owner), false) = (body, self.routes.direct.is_empty()) {
+            self.fan_out(message, owner);
         }
         let retains = message.retain() && !matches!(message.address(), Address::Exchange(_));
         let kept = retains && body.length(message) > 0;
         let mut id = MessageId::default();
-        if kept || !plan.queues.is_empty() {
+        if kept || !self.routes.queues.is_empty() {
             let reference = self.store_message(message, body, plan.streamed);
             id = MessageId(reference.message.position.0);
             if kept {
                 self.retain(vhost, message.subject(), Some(reference))?;
             }
-            if !plan.queues.is_empty() {
-                self.write(Record::Enqueue(reference, plan.queues))?;
+            if !self.routes.queues.is_empty() {
+                self.write_enqueue(&reference)?;
             }
-            for (group, lane, offset) in plan.overflowing {
+            while let Some((group, lane, offset)) = self.routes.overflowing.pop() {
                 self.write(Record::Group(
                     group,
                     GroupRecord::Condemn(lane, offset, Death::Overflowed),
@@ -135,7 +139,7 @@ impl Core {
         Ok(Placed { outcome, id, durable: plan.durable || retains })
     }
 
-    #[inline]
+    #[inline(always)]
     fn plan_topic(
         &mut self,
         id: TopicId,
@@ -155,7 +159,7 @@ impl Core {
                 if let (Body::Fresh(owner), Qos::AtMostOnce) = (body, message.qos()) {
                     match filter.share {
                         Some(group) => self.share_direct(group, message, owner),
-                        None => plan.direct.push(queue),
+                        None => self.routes.direct.push(queue),
                     }
                     return Ok(());
                 }
@@ -180,7 +184,11 @@ impl Core {
                         self.counters.count_drops(DropReason::Overflowed, 1);
                         return Ok(());
                     }
-                    plan.overflowing.push((group, lane, self.state.queues[queue].offsets().end));
+                    self.routes.overflowing.push((
+                        group,
+                        lane,
+                        self.state.queues[queue].offsets().end,
+                    ));
                 }
                 queue
             }
@@ -198,12 +206,12 @@ impl Core {
                 }
             }
         };
-        plan.queues.push(queue);
+        self.routes.queues.push(queue);
         plan.durable |= durable;
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn store_message(&mut self, message: Message<'_>, body: Body<'_>, streamed: bool) -> Reference {
         let log = &mut self.store.log;
         let (location, overlay) = match body {

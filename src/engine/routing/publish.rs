@@ -15,7 +15,7 @@ use crate::store::Position;
 const DUPLICATE: Placed = Placed { outcome: Outcome::Duplicate, id: MessageId(0), durable: true };
 
 impl Core {
-    #[inline]
+    #[inline(always)]
     pub fn publish(
         &mut self,
         connection: ConnectionId,
@@ -41,7 +41,7 @@ impl Core {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_message(
         &mut self,
         caller: Caller,

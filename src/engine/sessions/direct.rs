@@ -1,39 +1,121 @@
 //! QoS 0 to connected subscribers, which skips the log.
+//!
+//! Consecutive messages for one filter are gathered into a run, and each subscriber gets the whole
+//! run in turn. A worker then finds each connection's events side by side.
 
-use braidmq_model::{ConnectionId, Delivery, Message, SubscriptionOptions};
+use braidmq_model::{ConnectionId, Message, SubscriptionOptions};
 use bytes::Bytes;
 
-use crate::engine::Core;
 use crate::engine::groups::Taker;
+use crate::engine::outbox::EVENT_BYTES;
 use crate::engine::state::{GroupId, Manner, QueueId};
+use crate::engine::{Core, limits};
+
+/// A message within a shared buffer.
+#[derive(Clone, Copy)]
+pub struct DirectMessage {
+    pub start: u32,
+    pub length: u32,
+    pub retain: bool,
+}
+
+impl DirectMessage {
+    #[inline]
+    pub(super) fn within(message: Message<'_>, owner: &Bytes) -> Self {
+        let bytes = message.as_bytes();
+        let start = (bytes.as_ptr().addr() - owner.as_ptr().addr()) as u32;
+        Self { start, length: bytes.len() as u32, retain: message.retain() }
+    }
+}
+
+/// A borrowed [`Manner`], less its QoS.
+#[derive(Clone, Copy)]
+pub struct DirectManner<'a> {
+    pub no_local: bool,
+    pub shows_retain: bool,
+    pub identifiers: &'a [u32],
+}
+
+impl<'a> From<&'a SubscriptionOptions> for DirectManner<'a> {
+    #[inline]
+    fn from(options: &'a SubscriptionOptions) -> Self {
+        let identifiers =
+            &std::slice::from_ref(&options.identifier)[..usize::from(options.identifier != 0)];
+        Self { no_local: options.no_local, shows_retain: options.retain_as_published, identifiers }
+    }
+}
+
+impl<'a> From<&'a Manner> for DirectManner<'a> {
+    fn from(manner: &'a Manner) -> Self {
+        Self {
+            no_local: manner.no_local,
+            shows_retain: manner.shows_retain,
+            identifiers: manner.identifiers(),
+        }
+    }
+}
+
+/// Messages for the watchers of one queue that are yet to be sent.
+#[derive(Default)]
+pub struct DirectRun {
+    queue: QueueId,
+    owner: Bytes,
+    messages: Vec<DirectMessage>,
+    bytes: usize,
+}
 
 impl Core {
-    /// Sends one copy to each connection that watches any of the queues. It is a part of `owner`.
-    #[inline]
-    pub fn fan_out(&mut self, queues: &[QueueId], message: Message<'_>, owner: &Bytes) {
-        if let [queue] = *queues {
-            let watchers = std::mem::take(&mut self.state.queues[queue].watchers);
-            for watcher in &watchers {
-                self.send_with(watcher.connection, watcher.options, message, owner);
-            }
-            self.state.queues[queue].watchers = watchers;
+    /// Sends one copy to each connection that watches a filter planned for the message, which is a
+    /// part of `owner`. It may wait for [`flush_direct`](Self::flush_direct).
+    #[inline(always)]
+    pub fn fan_out(&mut self, message: Message<'_>, owner: &Bytes) {
+        let [queue] = self.routes.direct[..] else { return self.merge_and_send(message, owner) };
+        let run = &self.direct_run;
+        if run.queue != queue || run.owner.as_ptr() != owner.as_ptr() {
+            self.flush_direct();
+            (self.direct_run.queue, self.direct_run.owner) = (queue, owner.clone());
+        }
+        let run = &mut self.direct_run;
+        run.messages.push(DirectMessage::within(message, owner));
+        run.bytes += message.as_bytes().len();
+        let weight = run.bytes + run.messages.len() * EVENT_BYTES;
+        if weight * self.state.queues[queue].watchers.len() >= limits::EVENT_BYTES {
+            self.flush_direct();
+        }
+    }
+
+    pub fn flush_direct(&mut self) {
+        if self.direct_run.messages.is_empty() {
             return;
         }
+        let DirectRun { queue, owner, mut messages, bytes } = std::mem::take(&mut self.direct_run);
+        // A filter that nobody watches may have gone with an expired session.
+        for index in 0..self.state.queues.get(queue).map_or(0, |queue| queue.watchers.len()) {
+            let watcher = self.state.queues[queue].watchers[index];
+            self.send_live(
+                watcher.connection,
+                (&owner, &messages, bytes),
+                (&watcher.options).into(),
+            );
+        }
+        messages.clear();
+        self.direct_run.messages = messages;
+    }
+
+    #[inline(never)]
+    fn merge_and_send(&mut self, message: Message<'_>, owner: &Bytes) {
         let mut watchers = std::mem::take(&mut self.routes.watchers);
-        watchers.extend(queues.iter().flat_map(|&queue| &self.state.queues[queue].watchers));
+        watchers.extend(
+            self.routes.direct.iter().flat_map(|&queue| &self.state.queues[queue].watchers),
+        );
         watchers.sort_unstable_by_key(|watcher| (watcher.connection, watcher.subscription));
         for same in watchers.chunk_by(|a, b| a.connection == b.connection) {
             if let [only] = same {
-                self.send_with(only.connection, only.options, message, owner);
-                continue;
+                self.send_with(only.connection, (&only.options).into(), message, owner);
+            } else {
+                let manner = Manner::of(same.iter().map(|watcher| watcher.options));
+                self.send_with(same[0].connection, (&manner).into(), message, owner);
             }
-            let manner = Manner::of(same.iter().map(|watcher| watcher.options));
-            let delivery = Delivery {
-                no_local: manner.no_local,
-                retain: manner.shows_retain && message.retain(),
-                ..Delivery::default()
-            };
-            self.send_live(same[0].connection, message, owner, manner.identifiers(), delivery);
         }
         watchers.clear();
         self.routes.watchers = watchers;
@@ -48,44 +130,36 @@ impl Core {
             && let member = &self.members[live.consumers[index]]
             && let Some(Taker::Subscription(id)) = member.taker
         {
-            self.send_with(
-                member.caller.connection,
-                self.state.subscriptions[id].options,
-                message,
-                owner,
-            );
+            let options = self.state.subscriptions[id].options;
+            self.send_with(member.caller.connection, (&options).into(), message, owner);
         }
     }
 
-    #[inline]
+    /// Sends one message to one connection, after the run before it.
     pub(super) fn send_with(
         &mut self,
         to: ConnectionId,
-        options: SubscriptionOptions,
+        manner: DirectManner<'_>,
         message: Message<'_>,
         owner: &Bytes,
     ) {
-        let identifiers = &[options.identifier][..usize::from(options.identifier != 0)];
-        let delivery = Delivery {
-            no_local: options.no_local,
-            retain: options.retain_as_published && message.retain(),
-            ..Delivery::default()
-        };
-        self.send_live(to, message, owner, identifiers, delivery);
+        self.flush_direct();
+        let only = DirectMessage::within(message, owner);
+        self.send_live(to, (owner, &[only], only.length as usize), manner);
     }
 
     #[inline]
     fn send_live(
         &mut self,
         to: ConnectionId,
-        message: Message<'_>,
-        owner: &Bytes,
-        identifiers: &[u32],
-        delivery: Delivery,
+        run: (&Bytes, &[DirectMessage], usize),
+        manner: DirectManner<'_>,
     ) {
-        match self.connections[to].scanning {
-            true => self.hold_back(to, message, identifiers, delivery),
-            false => self.send_direct(to, message.as_bytes(), owner, identifiers, delivery),
+        if !self.connections[to].scanning {
+            return self.send_direct(to, run, manner);
+        }
+        for message in run.1 {
+            self.hold_back(to, &run.0[message.start as usize..][..message.length as usize], manner);
         }
     }
 }

@@ -15,6 +15,7 @@ use braidmq_model::{
 };
 use bytes::Bytes;
 
+pub use self::direct::{DirectManner, DirectMessage, DirectRun};
 use self::retained::Scans;
 use super::alarms::Alarm;
 use super::answer::{Answer, Refusable, tolerate};

@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
-use braidmq_model::{ConnectionId, Delivery, Message};
+use braidmq_model::{ConnectionId, Message};
 use bytes::Bytes;
 
+use super::DirectManner;
 use crate::engine::alarms::Alarm;
 use crate::engine::outbox::view_head;
 use crate::engine::state::{
@@ -21,7 +22,7 @@ const STEP_SUBJECTS: usize = 512;
 #[derive(Default)]
 pub(super) struct Scans {
     subscriptions: VecDeque<SubscriptionId>,
-    held: Vec<(Bytes, Vec<u32>, Delivery)>,
+    held: Vec<(Bytes, Manner)>,
     held_bytes: usize,
 }
 
@@ -74,24 +75,21 @@ impl Core {
     }
 
     #[cold]
-    pub(super) fn hold_back(
-        &mut self,
-        to: ConnectionId,
-        message: Message<'_>,
-        identifiers: &[u32],
-        delivery: Delivery,
-    ) {
+    pub(super) fn hold_back(&mut self, to: ConnectionId, message: &[u8], manner: DirectManner<'_>) {
         let Some(session) = self.connections[to].session else { return };
         let scans = self.link(session).scans.get_or_insert_default();
         if scans.held_bytes >= limits::HELD_BYTES {
             return self.counters.count_drops(DropReason::SlowSubscriber, 1);
         }
-        scans.held_bytes += message.as_bytes().len() + size_of::<Delivery>();
-        scans.held.push((
-            Bytes::copy_from_slice(message.as_bytes()),
-            identifiers.to_vec(),
-            delivery,
-        ));
+        scans.held_bytes += message.len() + size_of::<(Bytes, Manner)>();
+        let DirectManner { no_local, shows_retain, identifiers } = manner;
+        let manner = Manner {
+            no_local,
+            shows_retain,
+            identifiers: Some(identifiers.into()),
+            ..Manner::default()
+        };
+        scans.held.push((Bytes::copy_from_slice(message), manner));
     }
 
     /// Sends what it can of a session's retained messages, and tells whether none is left.
@@ -103,8 +101,8 @@ impl Core {
                 let (held, to) = (std::mem::take(&mut scans.held), link.connection);
                 link.scans = None;
                 self.connections[to].scanning = false;
-                for (message, identifiers, delivery) in held {
-                    self.send_direct(to, &message, &message, &identifiers, delivery);
+                for (message, manner) in held {
+                    self.send_with(to, (&manner).into(), Message::new(&message), &message);
                 }
                 return Ok(true);
             };

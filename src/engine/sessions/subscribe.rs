@@ -131,6 +131,7 @@ impl Core {
 
     /// Lets a connected session's subscription hear of messages, with its options as they are now.
     pub(super) fn attach(&mut self, id: SubscriptionId) -> Refusable {
+        self.flush_direct();
         let subscription = &self.state.subscriptions[id];
         let (session, options) = (subscription.session, subscription.options);
         match (&subscription.reading, subscription.presence) {
@@ -164,6 +165,7 @@ impl Core {
     }
 
     pub(super) fn detach(&mut self, id: SubscriptionId) -> Stored {
+        self.flush_direct();
         match std::mem::take(&mut self.state.subscriptions[id].presence) {
             Presence::Absent => {}
             Presence::Member(member) => self.leave(member)?,

@@ -110,7 +110,7 @@ impl Core {
         for (subject, text) in self.statistics() {
             if filter_matches(name, subject.as_bytes()) {
                 let bytes = self.own_message(&subject, Qos::AtMostOnce, true, None, &text);
-                self.send_with(caller.connection, options, Message::new(&bytes), &bytes);
+                self.send_with(caller.connection, (&options).into(), Message::new(&bytes), &bytes);
             }
         }
     }

@@ -99,7 +99,7 @@ impl Lane {
     }
 
     /// Takes note of an entry that joins an AMQP queue.
-    #[inline]
+    #[inline(always)]
     pub(super) fn admit(&mut self, offset: u64, entry: &Entry) {
         if let Some(bytes) = &mut self.bytes {
             *bytes += u64::from(entry.body_length);
@@ -112,7 +112,7 @@ impl Lane {
     }
 
     /// The next entry to deliver, which stays the next until it is [taken](Self::take).
-    #[inline]
+    #[inline(always)]
     pub fn head(
         &mut self,
         index: &Index,
@@ -128,7 +128,7 @@ impl Lane {
     }
 
     /// Like [`head`](Self::head), among the entries never delivered since the start.
-    #[inline]
+    #[inline(always)]
     pub fn scan(
         &mut self,
         index: &Index,
@@ -150,7 +150,7 @@ impl Lane {
     }
 
     /// Takes the [`head`](Self::head), and tells whether it may have been delivered before.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, offset: u64) -> bool {
         let returned = if offset == self.next {
             self.next += 1;

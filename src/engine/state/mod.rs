@@ -10,6 +10,7 @@
 //! The order of fields and variants here, and in the model's types that they hold, is the format
 //! on disk.
 
+mod encoding;
 mod exchanges;
 mod groups;
 mod lanes;
@@ -117,7 +118,7 @@ impl Reference {
         Self { message, overlay, body_length, ttl_ms: None, key, tag, qos }
     }
 
-    #[inline]
+    #[inline(always)]
     fn entry(&self, enqueued: Position, time: Timestamp) -> Entry {
         let &Self { message, body_length, key, tag, qos, .. } = self;
         let expires = self.ttl_ms.map_or(Timestamp::NEVER, |ttl| time.after(ttl));
@@ -194,10 +195,7 @@ impl State {
                 self.add_standard_exchanges(vhost);
             }
             Record::Enqueue(reference, queues) => {
-                let entry = reference.entry(position, self.clock);
-                for &queue in &queues {
-                    self.enqueue(queue, entry, pages);
-                }
+                self.apply_enqueue(position, &reference, &queues, pages)
             }
             Record::Exchange(record) => self.apply_exchange(record),
             Record::Topic(record) => self.apply_topic(record, pages)?,
@@ -211,6 +209,20 @@ impl State {
             Record::Transaction(vhost, record) => self.apply_transaction(vhost, record),
         }
         Ok(())
+    }
+
+    /// Carries out a [`Record::Enqueue`].
+    #[inline(always)]
+    pub fn apply_enqueue(
+        &mut self,
+        position: Position,
+        reference: &Reference,
+        queues: &[QueueId],
+        pages: &mut Pages,
+    ) {
+        for &queue in queues {
+            self.enqueue(queue, reference.entry(position, self.clock), pages);
+        }
     }
 
     /// Rebuilds the derived fields of a state that was just read from a checkpoint.

@@ -76,7 +76,7 @@ pub struct Flight {
 }
 
 impl Flight {
-    #[inline]
+    #[inline(always)]
     pub fn new(entry: &Entry, manner: &Manner) -> Self {
         let manner = Manner { qos: manner.qos.min(entry.qos), ..manner.clone() };
         Self { message: entry.message, overlay: entry.overlay, manner, released: false }
@@ -129,7 +129,7 @@ impl Session {
         since.map_or(Timestamp::NEVER, |since| since.after(u64::from(self.expiry_s) * 1000))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(&mut self, number: u64, flight: Flight) {
         self.flights.insert(number, flight);
         self.next_number = number + 1;

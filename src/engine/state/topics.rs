@@ -185,7 +185,7 @@ pub struct Watcher {
 }
 
 impl State {
-    #[inline]
+    #[inline(always)]
     pub(super) fn enqueue(&mut self, id: QueueId, mut entry: Entry, pages: &mut Pages) {
         let queue = &mut self.queues[id];
         match &mut self.topics[queue.topic].role {
@@ -386,7 +386,7 @@ impl State {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn entry(&self, queue: QueueId, offset: u64, pages: &mut Pages) -> Stored<Entry> {
         self.queues[queue].index.get(Offset(offset), pages)
     }

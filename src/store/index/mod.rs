@@ -82,7 +82,7 @@ impl Index {
     }
 
     /// Adds an entry at the end.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, entry: Entry, pages: &mut Pages) {
         if self.recent.len() == self.recent.capacity() {
             self.make_room(pages);
@@ -94,7 +94,7 @@ impl Index {
     ///
     /// # Panics
     /// If the index does not hold `offset`.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, offset: Offset, pages: &mut Pages) -> Result<Entry> {
         if let Some(entry) = self.recent.get(offset.0.wrapping_sub(self.recent_first) as usize) {
             return Ok(*entry);

@@ -65,7 +65,7 @@ impl Buffer {
         unsafe { slice::from_raw_parts(self.base, self.length) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, bytes: &[u8]) {
         assert!(bytes.len() <= self.room());
         // SAFETY: the target is within the mapping, and no reference covers it.

@@ -58,7 +58,7 @@ pub struct Log {
 
 impl Log {
     /// Adds a message to the open batch.
-    #[inline]
+    #[inline(always)]
     pub fn append_message(&mut self, message: &[u8]) -> Location {
         let position = self.reserve(Frame::MESSAGE_BYTES + message.len());
         let position = position + Frame::MESSAGE_BYTES as u64;
@@ -72,7 +72,7 @@ impl Log {
     }
 
     /// Adds a record to the open batch. Recovery returns it with the same position.
-    #[inline]
+    #[inline(always)]
     pub fn append_record(&mut self, record: &[u8]) -> Position {
         let position = self.reserve(Frame::RECORD_BYTES + record.len());
         self.tail.current.buffer.append(&Frame::before_record(record));
@@ -156,7 +156,7 @@ impl Log {
     }
 
     /// Makes room for an item in the open batch, and returns its position.
-    #[inline]
+    #[inline(always)]
     fn reserve(&mut self, bytes: usize) -> u64 {
         if self.open_bytes() == 0 || self.tail.current.buffer.room() < bytes {
             self.make_room(bytes);

@@ -67,7 +67,7 @@ impl Channel {
         Ok(true)
     }
 
-    #[inline]
+    #[inline(always)]
     fn look_ahead<'a>(&self, mut input: &'a [u8], frame_max: usize) -> Ahead<'a> {
         let is = |frame: Frame<'_>, kind| frame.kind == kind && frame.channel == self.id;
         let header = match Frame::take(&mut input, frame_max) {
@@ -134,7 +134,7 @@ impl Channel {
     }
 
     /// Publishes the batch's last message, which begins at `start`.
-    #[inline]
+    #[inline(always)]
     fn submit(&mut self, start: usize, mandatory: bool, turn: &mut Turn<'_>) {
         let (assurance, token) = match self.mode {
             Mode::Confirm => (Assurance::Receipt, self.confirms.next_token()),

@@ -25,7 +25,7 @@ pub(crate) struct PublishMethod<'a> {
 }
 
 impl<'a> PublishMethod<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn parse(method: Method<'a>) -> Result<Self, Fault> {
         let mut rest = method.fields().get(2..).unwrap_or_default();
         match (take_short(&mut rest), take_short(&mut rest), rest) {
@@ -72,7 +72,7 @@ pub(crate) struct ContentHeader<'a> {
 }
 
 impl<'a> ContentHeader<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn parse(payload: &'a [u8]) -> Result<Self, Fault> {
         let Some((&[a, b, _, _, ref size @ .., high, low], fields)) =
             payload.split_first_chunk::<14>()
@@ -96,7 +96,7 @@ impl<'a> ContentHeader<'a> {
     }
 
     /// Appends the head of the message to `out`; its body is to follow. A fault appends nothing.
-    #[inline]
+    #[inline(always)]
     pub fn store(
         self,
         method: PublishMethod<'_>,
@@ -162,7 +162,7 @@ impl<'a> ContentHeader<'a> {
 impl<'a> Iterator for ContentHeader<'a> {
     type Item = (Key, Value<'a>);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let mut flags = self.flags;
         let (key, kind) = FIELDS[flags.next()?];
@@ -177,7 +177,7 @@ impl<'a> Iterator for ContentHeader<'a> {
 }
 
 /// Checks one property, and sets what it says of the envelope.
-#[inline]
+#[inline(always)]
 fn inspect(
     key: Key,
     value: Value<'_>,

@@ -28,7 +28,7 @@ pub(crate) struct Progress {
 
 impl Content<'_> {
     /// Adds the exchange and the routing key to a method.
-    #[inline]
+    #[inline(always)]
     pub fn route<'a>(&self, method: FrameWriter<'a>) -> FrameWriter<'a> {
         let exchange = match self.message.address() {
             Address::Exchange(name) => name,
@@ -38,7 +38,7 @@ impl Content<'_> {
     }
 
     /// Writes the header and body frames, none larger than `frame_max`.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, channel: ChannelId, frame_max: usize, out: &mut Vec<u8>) {
         let body = self.message.body();
         let frame = FrameWriter::new(out, frame::HEADER, channel)
@@ -58,7 +58,7 @@ impl Content<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_fields(&self, fields: &Fields<'_>, frame: FrameWriter<'_>, frame_max: usize) {
         let mut frame = frame.bytes(&fields.flags.0.to_be_bytes());
         let mut table = None;
@@ -172,7 +172,7 @@ struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    #[inline]
+    #[inline(always)]
     fn gather(&mut self, content: &Content<'a>) {
         let Content { message, progress, now } = *content;
         let foreign = message.origin() != Origin::Amqp;
@@ -233,7 +233,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Fills the field that holds `key`, if there is one.
-    #[inline]
+    #[inline(always)]
     fn set(&mut self, key: Key, bytes: &'a [u8]) {
         let flag = Flags::of(key);
         let Some(place) = Flags(flag).next() else { return };
