@@ -109,6 +109,28 @@ fn a_pubrec_with_an_error_ends_the_delivery() {
 }
 
 #[test]
+fn an_acknowledgement_of_the_wrong_kind_ends_the_connection_and_settles_nothing() {
+    let broker = Broker::start();
+    let puback: fn(Pid) -> Packet = |id| Puback::new_success(id).into();
+    let pubrec: fn(Pid) -> Packet = |id| Pubrec::new_success(id).into();
+    let pubcomp: fn(Pid) -> Packet = |id| Pubcomp::new_success(id).into();
+    for filter in ["t", "$share/g/t"] {
+        for (level, wrong) in [(1, pubrec), (1, pubcomp), (2, puback), (2, pubcomp)] {
+            let mut subscriber = Client::resume(&broker, "s");
+            subscriber.subscribe(filter, level);
+            Client::connect(&broker, "p").publish("t", "kept", level);
+            let id = subscriber.hold().qos_pid.pid().unwrap();
+            subscriber.send(wrong(id));
+            subscriber.assert_dismissed(DisconnectReasonCode::ProtocolError);
+
+            let mut subscriber = Client::resume(&broker, "s");
+            assert_eq!(text(&subscriber.take()), "kept");
+            assert!(subscriber.unsubscribe(filter));
+        }
+    }
+}
+
+#[test]
 fn a_clean_start_forgets_the_ids_in_use() {
     let broker = Broker::start();
     let mut subscriber = Client::subscriber(&broker, "t", 2);
