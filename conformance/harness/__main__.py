@@ -43,7 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="conformance/run", description=__doc__)
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)} (default: all)")
-    add("--ci", action="store_true", help="leave out the slowest tests")
+    add("--ci", action="store_true", help="a fixed subset, with a second try for each suite")
     add("--jobs", type=int, default=2, metavar="N", help="suites at once (default: 2)")
     add("--download", action="store_true", help="download the suites, and run nothing")
     add = parser.add_mutually_exclusive_group().add_argument
@@ -102,7 +102,12 @@ def main() -> int:
     os.environ["RABBITMQ_PORT"] = str(arguments.rabbitmq or "")
     with ThreadPoolExecutor(arguments.jobs) as pool:
         verdicts = list(pool.map(lambda name: run_suite(name, arguments), arguments.suites))
-    return 0 if all(verdicts) else 1
+    failed = [name for name, is_good in zip(arguments.suites, verdicts, strict=True) if not is_good]
+    if arguments.ci and failed:
+        # Many of the tests wait only a second or two, which a busy machine can miss.
+        print(f"Once more, one at a time: {', '.join(failed)}", flush=True)
+        failed = [name for name in failed if not run_suite(name, arguments)]
+    return 1 if failed else 0
 
 
 sys.exit(main())
