@@ -24,6 +24,12 @@ pub const REMEMBERED_STREAMS: usize = 4096;
 /// The longest time to live: ten years of 365 days.
 pub const TTL_MS: u64 = 315_360_000_000;
 
+/// The latest timestamp in a header: the last second of the year 9999, where Python's dates end.
+pub const LATEST_TIME_S: u64 = 253_402_300_799;
+
+/// The largest `timestamp` property. Applications fill it with milliseconds too, and clients cope.
+pub const LATEST_TIME_MS: u64 = LATEST_TIME_S * 1000;
+
 /// The most steps in a retry ladder.
 pub const LADDER_STEPS: usize = 64;
 

@@ -6,10 +6,10 @@ use braidmq_model::{
     Address, Envelope, Key, Kind, MessageWriter, Origin, Property, Qos, Timestamp, Value,
 };
 
-use super::{BASIC_CLASS, FIELDS, Flags, correlation, derived, not_text, table};
+use super::{BASIC_CLASS, FIELDS, Flags, correlation, derived, is_time_within, not_text, table};
 use crate::fault::{Code, Fault};
 use crate::frame::{SHORT_BYTES, is_text, take_long, take_short};
-use crate::limits::{FRAME_BYTES, TTL_MS};
+use crate::limits::{FRAME_BYTES, LATEST_TIME_MS, TTL_MS};
 use crate::method::Method;
 use crate::names::REPLY_TO;
 
@@ -195,6 +195,12 @@ fn inspect(
                 ))
             })?);
             Ok(())
+        }
+        Key::Timestamp if !is_time_within(value, LATEST_TIME_MS) => {
+            Err(Fault::precondition(format!(
+                "invalid timestamp {}: expected seconds or milliseconds, up to {LATEST_TIME_MS}",
+                value.as_integer().unwrap_or_default().cast_unsigned(),
+            )))
         }
         Key::UserId if value.bytes != publisher.user => Err(Fault::precondition(format!(
             "user_id property set to '{}' but authenticated user was '{}'",

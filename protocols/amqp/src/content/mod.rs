@@ -15,11 +15,12 @@ mod inbound;
 mod outbound;
 mod table;
 
-use braidmq_model::{Key, Kind};
+use braidmq_model::{Key, Kind, Value};
 
 pub(crate) use self::inbound::{ContentHeader, PublishMethod, Publisher};
 pub(crate) use self::outbound::{Content, Progress};
 use crate::fault::Fault;
+use crate::limits::LATEST_TIME_S;
 
 const BASIC_CLASS: [u8; 2] = amq_protocol::protocol::basic::CLASS_ID.to_be_bytes();
 
@@ -88,6 +89,27 @@ impl Iterator for Flags {
 #[cold]
 fn not_text(what: &str, bytes: &[u8]) -> Fault {
     Fault::precondition(format!("invalid message: {what} '{}' is not UTF-8", bytes.escape_ascii()))
+}
+
+/// Why common clients fail to decode a header's scalar value, if they do. They would fail again on
+/// each redelivery.
+#[inline]
+fn unreadable(value: Value<'_>) -> Option<&'static str> {
+    match value.kind {
+        Kind::Time if !is_time_within(value, LATEST_TIME_S) => {
+            Some("a timestamp past the year 9999, as timestamps count seconds")
+        }
+        Kind::F32 | Kind::F64 if !value.as_float()?.is_finite() => {
+            Some("a number that is not finite")
+        }
+        Kind::StrictI16 => Some("the field type 'U' in place of 's'"),
+        _ => None,
+    }
+}
+
+#[inline]
+fn is_time_within(time: Value<'_>, latest: u64) -> bool {
+    time.as_integer().is_some_and(|time| time.cast_unsigned() <= latest)
 }
 
 /// Bits in the value of [`Key::HeaderTable`]: the properties that a header set, and no field.

@@ -8,7 +8,7 @@ use std::ops::Range;
 use braidmq_model::subject::{self, REPLY_PREFIX};
 use braidmq_model::{Address, ChannelId, Key, Kind, Message, Origin, Qos, Timestamp, Value};
 
-use super::{BASIC_CLASS, FIELDS, Flags, correlation, derived, header};
+use super::{BASIC_CLASS, FIELDS, Flags, correlation, derived, header, unreadable};
 use crate::frame::{self, FRAMING_BYTES, FrameWriter, SHORT_BYTES};
 
 /// A message on its way to an AMQP client.
@@ -130,7 +130,9 @@ impl Content<'_> {
         let start = out.len();
         let mut omitted = fields.omitted;
         for property in message.properties().filter(|property| property.key == Key::Header) {
-            if property.name.len() > SHORT_BYTES {
+            if property.name.len() > SHORT_BYTES
+                || (foreign && unreadable(property.value).is_some())
+            {
                 omitted += 1;
             } else if !is_taken(property.name) {
                 property.value.put_named(property.name, out);

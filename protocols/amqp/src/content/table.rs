@@ -4,7 +4,7 @@ use braidmq_model::limits::DELAY_MS;
 use braidmq_model::{BadValue, Envelope, Key, Kind, MessageWriter, Property, Qos, Value, subject};
 use smallvec::SmallVec;
 
-use super::{Flags, derived, header, not_text};
+use super::{Flags, derived, header, not_text, unreadable};
 use crate::fault::{Code, Fault};
 use crate::frame::is_text;
 
@@ -22,7 +22,7 @@ pub(super) fn inspect(table: Value<'_>, envelope: &mut Envelope<'_>) -> Result<(
         Fault::new(code, format!("invalid message headers: {bad}"))
     })?;
     for (name, value) in table.fields() {
-        check_names(name, value)?;
+        check_readable(name, value)?;
         let invalid = |expected: &str| {
             let text = value.to_text().map(|text| format!(" '{text}'")).unwrap_or_default();
             let (name, kind) = (name.escape_ascii(), value.kind);
@@ -54,15 +54,18 @@ pub(super) fn inspect(table: Value<'_>, envelope: &mut Envelope<'_>) -> Result<(
     Ok(())
 }
 
-/// Checks a header's name, and the names in the tables that its validated value holds.
-fn check_names(name: &[u8], value: Value<'_>) -> Result<(), Fault> {
+/// Checks that any client can decode a validated header, and all that is nested in it.
+fn check_readable(name: &[u8], value: Value<'_>) -> Result<(), Fault> {
     if !is_text(name) {
         return Err(not_text("header name", name));
     }
     match value.kind {
-        Kind::Table => value.fields().try_for_each(|(name, inner)| check_names(name, inner)),
-        Kind::Array => value.items().try_for_each(|inner| check_names(&[], inner)),
-        _ => Ok(()),
+        Kind::Table => value.fields().try_for_each(|(name, inner)| check_readable(name, inner)),
+        Kind::Array => value.items().try_for_each(|inner| check_readable(name, inner)),
+        _ => unreadable(value).map_or(Ok(()), |what| {
+            let name = name.escape_ascii();
+            Err(Fault::precondition(format!("invalid message: header '{name}' has {what}")))
+        }),
     }
 }
 
@@ -138,7 +141,7 @@ fn put_subjects(array: Value<'_>, out: &mut Subjects) {
 /// A signed integer keeps its type.
 fn store_spent_delay(kind: Kind, delay_ms: u64, writer: &mut MessageWriter<'_>) {
     let kind = match kind {
-        Kind::I8 | Kind::I16 | Kind::StrictI16 | Kind::I32 | Kind::StrictI64 => kind,
+        Kind::I8 | Kind::I16 | Kind::I32 | Kind::StrictI64 => kind,
         _ => Kind::I64,
     };
     let bytes = delay_ms.wrapping_neg().to_be_bytes();

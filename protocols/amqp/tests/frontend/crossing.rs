@@ -103,3 +103,11 @@ fn headers_that_outgrow_the_frame_are_left_out_and_counted() {
     let expected = headers(&[("small", text("s")), ("x-omitted-count", 2i64.into())]);
     assert_eq!(shown, expected.with_delivery_mode(2));
 }
+
+#[test]
+fn a_number_that_clients_cannot_decode_is_left_out_and_counted() {
+    let bytes = f64::NAN.to_be_bytes();
+    let properties = [Property::header("reading", Value::new(Kind::F64, &bytes))];
+    let shown = Rig::open().consuming().show(&message(foreign(b"t"), &properties, b""));
+    assert_eq!(shown, headers(&[("x-omitted-count", 1i64.into())]).with_delivery_mode(2));
+}

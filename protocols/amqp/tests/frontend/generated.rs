@@ -1,6 +1,7 @@
 //! Properties that hold for all input, tried on seeded samples.
 
 use amq_protocol::types::DecimalValue;
+use braidmq_amqp::limits::{LATEST_TIME_MS, LATEST_TIME_S};
 use braidmq_model::*;
 use fastrand::Rng;
 
@@ -38,7 +39,7 @@ fn value(rng: &mut Rng, depth: u32) -> AMQPValue {
         8 => rng.f32().into(),
         9 => rng.f64().into(),
         10 => DecimalValue { scale: rng.u8(..), value: rng.u16(..).into() }.into(),
-        11 => AMQPValue::Timestamp(rng.u64(..)),
+        11 => AMQPValue::Timestamp(rng.u64(..=LATEST_TIME_S)),
         12 => AMQPValue::Void,
         13 => AMQPValue::LongString(bytes(rng, 300).into()),
         14 => AMQPValue::ByteArray(bytes(rng, 300).into()),
@@ -73,7 +74,7 @@ fn properties(rng: &mut Rng, special: &[&str]) -> AMQPProperties {
         6 => so_far.with_reply_to(word(rng).into()),
         7 => so_far.with_expiration(rng.u32(..).to_string().into()),
         8 => so_far.with_message_id(word(rng).into()),
-        9 => so_far.with_timestamp(rng.u64(..)),
+        9 => so_far.with_timestamp(rng.u64(..=LATEST_TIME_MS)),
         10 => so_far.with_type(word(rng).into()),
         11 => so_far.with_user_id("guest".into()),
         12 => so_far.with_app_id(word(rng).into()),
