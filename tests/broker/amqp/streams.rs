@@ -73,3 +73,50 @@ fn a_stream_captures_no_subjects_and_takes_no_get() {
         assert_error(&error, 540, "stream");
     });
 }
+
+/// Waits until a stream holds `count` messages, and returns a consumer from its first.
+async fn trimmed(client: &Client, count: u32) -> Consumer {
+    while client.count("s").await != count {
+        pause().await;
+    }
+    client.consume("s", &[("x-stream-offset", text("first"))]).await
+}
+
+#[test]
+fn a_stream_over_its_size_loses_its_oldest_messages_and_keeps_its_offsets() {
+    run(async |broker, client| {
+        client
+            .queue("s", &[("x-queue-type", text("stream")), ("x-max-length-bytes", 4.into())])
+            .await;
+        client.send("s", "aa bb cc dd").await;
+        assert_eq!(bodies(&mut trimmed(&client, 2).await, 2).await, ["cc", "dd"]);
+        client.leave().await;
+        broker.restart();
+        let client = Client::connect(broker).await;
+        client.send("s", "eee").await;
+        let first = next(&mut trimmed(&client, 1).await).await;
+        assert_eq!((body(&first), header(&first, "x-stream-offset")), ("eee", Some(&4i64.into())));
+    });
+}
+
+#[test]
+fn a_stream_loses_messages_past_its_age_though_nobody_read_them() {
+    run(async |_, client| {
+        client.queue("s", &[("x-queue-type", text("stream")), ("x-max-age", text("1s"))]).await;
+        client.send("s", "old").await;
+        let mut consumer = trimmed(&client, 0).await;
+        client.send("s", "new").await;
+        assert_eq!(bodies(&mut consumer, 1).await, ["new"]);
+    });
+}
+
+#[test]
+fn a_redeclare_of_a_stream_must_repeat_its_retention() {
+    run(async |_, mut client| {
+        let aged = |age| [("x-queue-type", text("stream")), ("x-max-age", text(age))];
+        client.queue("s", &aged("1h")).await;
+        client.queue("s", &aged("1h")).await;
+        let (other, durable) = (aged("2h"), QueueDeclareOptions::durable());
+        client.refuses(406, "x-max-age", async |it| it.declare("s", durable, &other).await).await;
+    });
+}
