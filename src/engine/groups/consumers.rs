@@ -114,6 +114,10 @@ impl Core {
                 format!("{} is no stream, so it takes no filter", queue()),
             );
         }
+        if exclusive && work.settings.single_active_consumer {
+            let text = format!("{} has a single active consumer, so none is exclusive", queue());
+            return refuse(RefusalKind::Denied, text);
+        }
         let first = self.state.groups[work.group].live.consumers.first();
         if first.is_some_and(|&first| exclusive || self.members[first].exclusive) {
             return refuse(RefusalKind::Denied, format!("{} in exclusive use", queue()));

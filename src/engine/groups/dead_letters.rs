@@ -124,10 +124,7 @@ impl Core {
                 Key::Expiration => true,
                 Key::ExtraSubjects => rekeyed,
                 Key::Header => {
-                    is_named(&[DEATHS])
-                        || is_named(&LAST)
-                        || (!has_died && is_named(&FIRST))
-                        || (rekeyed && is_named(&["CC"]))
+                    is_named(&[DEATHS]) || is_named(&LAST) || (!has_died && is_named(&FIRST))
                 }
                 _ => false,
             };
@@ -175,7 +172,10 @@ fn history(
     } else {
         let (mut key, mut keys) = (Vec::new(), Vec::new());
         subject::put_swapped(message.subject(), &mut key);
-        let copies = message.properties().header("CC").into_iter().flat_map(Value::items);
+        // The header outlives a change of key, after which it routes nothing.
+        let copies =
+            message.properties().get(Key::ExtraSubjects).and(message.properties().header("CC"));
+        let copies = copies.into_iter().flat_map(Value::items);
         std::iter::once(Value::text(&key)).chain(copies).for_each(|key| key.put_field(&mut keys));
         reason.put_named(b"reason", &mut latest);
         queue.put_named(b"queue", &mut latest);

@@ -213,8 +213,8 @@ impl Core {
             None if no_ack => (usize::MAX, usize::MAX),
             None => {
                 let channel = self.connections.channel(caller);
-                let shared =
-                    or_unlimited(channel.shared_prefetch).saturating_sub(channel.leases.len());
+                let held = channel.leases.len() + channel.staging.leases.len();
+                let shared = or_unlimited(channel.shared_prefetch).saturating_sub(held);
                 (or_unlimited(channel.prefetch).saturating_sub(leases as usize), shared)
             }
         };

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use braidmq_model::{Binding, Destination, ExchangeKind, ExchangeSettings, RefusalKind, Reply};
+use braidmq_model::{
+    Binding, Destination, ExchangeKind, ExchangeSettings, Properties, RefusalKind, Reply, Value,
+};
 
 use super::{Comparison, RESERVED_PREFIX, check_unreserved};
 use crate::engine::Core;
@@ -77,10 +79,15 @@ impl Core {
 
     /// The route that a binding stands for, and whether it outlives a restart.
     fn route_of(&self, caller: Caller, binding: &Binding) -> Refusable<(Arc<Route>, bool)> {
+        if let Destination::Exchange(name) = &binding.destination {
+            self.find_exchange(caller.vhost, name)?;
+        }
         let source = self.exchange(caller.vhost, &binding.source)?;
         let (target, durable) = match &binding.destination {
             Destination::Queue(name) => {
-                let topic = self.usable_queue(caller, name)?;
+                let Some(&topic) = self.state.vhosts[caller.vhost].topics.get(name.as_str()) else {
+                    return self.missing(caller.vhost, "queue", name);
+                };
                 (Target::Topic(topic), self.state.topics[topic].is_durable())
             }
             Destination::Exchange(name) => {
@@ -93,12 +100,25 @@ impl Core {
         Ok((Arc::new(Route { source, target, key, arguments }), durable))
     }
 
+    /// Only its owner changes the bindings of an exclusive queue.
+    fn check_unlocked(&self, caller: Caller, binding: &Binding) -> Refusable {
+        match &binding.destination {
+            Destination::Queue(name) => self.usable_queue(caller, name).map(drop),
+            Destination::Exchange(_) => Ok(()),
+        }
+    }
+
     pub(super) fn bind(&mut self, caller: Caller, binding: &Binding) -> Refusable<Answer> {
         let (route, durable) = self.route_of(caller, binding)?;
+        self.check_unlocked(caller, binding)?;
         match self.state.exchanges[route.source].settings.kind {
             ExchangeKind::Headers if HeaderMatch::of(&route.arguments).is_none() => {
-                let text =
-                    "Invalid x-match field value: expected all, any, all-with-x or any-with-x";
+                let mode = Properties::new(&route.arguments).header("x-match");
+                let text = format!(
+                    "Invalid x-match field value '{}' for {}: expected all, any, all-with-x or any-with-x",
+                    mode.and_then(Value::to_text).unwrap_or_default(),
+                    self.describe(caller.vhost, "exchange", &binding.source),
+                );
                 return refuse(RefusalKind::Conflict, text);
             }
             ExchangeKind::ConsistentHash if route.key.parse::<std::num::NonZeroU32>().is_err() => {
@@ -121,6 +141,7 @@ impl Core {
             found => found?,
         };
         if self.state.bindings.contains(&route) {
+            self.check_unlocked(caller, binding)?;
             self.write(Record::Exchange(ExchangeRecord::Unbind(route)))?;
         }
         self.vouch_if(durable, Reply::Done)

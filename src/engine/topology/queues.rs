@@ -154,7 +154,8 @@ impl Core {
             &new.consumer_timeout_ms,
             &old.consumer_timeout_ms,
         )?;
-        comparison.same_optional("x-retry-ladder", &new.retry, &old.retry)
+        let [new_waits, old_waits] = [new, old].map(|each| each.retry.as_ref().map(|it| &it.0));
+        comparison.same_optional("x-retry", &new_waits, &old_waits)
     }
 
     pub(super) fn delete_queue(

@@ -143,3 +143,16 @@ fn a_missing_dead_letter_exchange_disturbs_nobody() {
         assert_eq!(client.drain("q").await, ["b"]);
     });
 }
+
+#[test]
+fn a_dead_letter_with_a_new_key_keeps_its_cc_header_and_is_not_routed_by_it() {
+    run(async |_, client| {
+        client.mortal_queue("q", &[]).await;
+        client.queue("copy", &[]).await;
+        let copies = array(&[text("copy")]);
+        client.publish("", "q", headers(&[("CC", copies.clone())]), "a").await;
+        client.reject(&client.take("q").await, false).await;
+        assert_eq!(header(&client.take("dead").await, "CC"), Some(&copies));
+        assert_eq!(client.count("copy").await, 1);
+    });
+}

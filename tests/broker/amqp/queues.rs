@@ -63,3 +63,23 @@ fn a_retry_ladder_makes_a_returned_message_wait_while_others_go_on() {
         assert_eq!(client.drain("q").await, ["b"]);
     });
 }
+
+#[test]
+fn a_redeclare_with_another_retry_ladder_names_the_argument_and_both_ladders() {
+    run(async |_, client| {
+        client.queue("q", &[("x-retry", array(&[50.into(), 60.into()]))]).await;
+        let other = [("x-retry", array(&[70.into()]))];
+        let error = client.declare("q", QueueDeclareOptions::durable(), &other).await.unwrap_err();
+        assert_error(&error, 406, "'x-retry' for queue 'q'");
+        assert_error(&error, 406, "received '[70]' but current is '[50, 60]'");
+    });
+}
+
+#[test]
+fn a_queue_with_a_single_active_consumer_takes_no_exclusive_one() {
+    run(async |_, client| {
+        client.queue("q", &[("x-single-active-consumer", true.into())]).await;
+        let exclusive = BasicConsumeOptions { exclusive: true, ..Default::default() };
+        assert_error(&client.try_consume("q", exclusive, &[]).await.unwrap_err(), 403, "exclusive");
+    });
+}

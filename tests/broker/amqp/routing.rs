@@ -195,3 +195,29 @@ fn a_delayed_message_is_routed_when_due_and_is_not_delayed_again() {
         assert_eq!(client.drain("q").await, ["again"]);
     });
 }
+
+#[test]
+fn only_a_headers_exchange_minds_a_bad_x_match() {
+    run(async |_, mut client| {
+        client.queue("q", &[]).await;
+        let bad = [("x-match", text("some"))];
+        client.bind("q", "amq.direct", "k", &bad).await.unwrap();
+        let words = "'some' for exchange 'amq.headers'";
+        client.refuses(406, words, async |it| it.bind("q", "amq.headers", "", &bad).await).await;
+    });
+}
+
+#[test]
+fn a_stranger_cannot_unbind_an_exclusive_queue_but_may_unbind_nothing() {
+    run(async |broker, owner| {
+        let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
+        owner.declare("q", exclusive, &[]).await.unwrap();
+        owner.bind("q", "amq.direct", "bound", &[]).await.unwrap();
+        let stranger = Client::connect(broker).await;
+        let unbind = |key: &str| {
+            stranger.queue_unbind("q".into(), "amq.direct".into(), key.into(), table(&[]))
+        };
+        unbind("other").await.unwrap();
+        assert_error(&unbind("bound").await.unwrap_err(), 405, "'q'");
+    });
+}

@@ -83,3 +83,37 @@ fn a_delayed_message_in_a_transaction_keeps_its_delay() {
         assert_eq!(observer.count("q").await, 0);
     });
 }
+
+#[test]
+fn a_transaction_past_its_size_limit_closes_the_channel_and_stores_nothing() {
+    run(async |broker, observer| {
+        observer.queue("q", &[]).await;
+        let mut client = Client::transactional(broker).await;
+        // These are mandatory, so their bodies count.
+        let third = "x".repeat(43 << 20);
+        client.send("q", &third).await;
+        client.send("q", &third).await;
+        assert_eq!(client.count("q").await, 0);
+        let words = "a transaction holds at most 100000 messages, and 134217728 bytes";
+        client.refuses(406, words, async |it| it.offer("", "q", plain(), &third).await).await;
+        assert_eq!(observer.count("q").await, 0);
+    });
+}
+
+#[test]
+fn an_acknowledgement_frees_a_global_prefetch_only_at_the_commit() {
+    run(async |broker, observer| {
+        observer.queue("q", &[]).await;
+        observer.send("q", "a").await;
+        let client = Client::transactional(broker).await;
+        client.basic_qos(1, BasicQosOptions { global: true }).await.unwrap();
+        let mut consumer = client.consume("q", &[]).await;
+        client.ack(&next(&mut consumer).await).await;
+        // Setting it again makes the broker look for room.
+        client.basic_qos(1, BasicQosOptions { global: true }).await.unwrap();
+        observer.send("q", "b").await;
+        assert_eq!(client.count("q").await, 1);
+        client.tx_commit().await.unwrap();
+        assert_eq!(bodies(&mut consumer, 1).await, ["b"]);
+    });
+}

@@ -50,8 +50,6 @@ pub(crate) fn exchange_settings(declare: &Declare) -> Result<ExchangeSettings, F
 /// The arguments of a binding to `source`, as [`braidmq_model::Binding`] holds them.
 pub(crate) fn binding_arguments(table: &FieldTable, source: &str) -> Result<Vec<u8>, Fault> {
     let arguments = Arguments::new(table, "a binding to exchange", source)?;
-    let modes = ["all", "any", "all-with-x", "any-with-x"].map(|mode| (mode, ()));
-    arguments.choice("x-match", &modes)?;
     let mut encoded = Vec::new();
     for (name, value) in arguments.fields() {
         Property::header(name, value).put(&mut encoded);

@@ -93,7 +93,7 @@ impl Channel {
         let method = match failure.cause {
             Cause::Publish(_) => MethodId::PUBLISH,
             Cause::Settle(settle) if settle.verdict == Verdict::Acknowledge => MethodId::ACK,
-            Cause::Settle(_) => MethodId::NACK,
+            Cause::Settle(_) => self.negative,
             Cause::Timeout => MethodId::NONE,
         };
         self.refused(Fault::refused(&failure.refusal).during(method), link, turn)

@@ -44,7 +44,10 @@ impl Channel {
             return Err(method.malformed());
         };
         let (first, second) = (bits & 1 != 0, bits & 2 != 0);
-        let failed = |requeue| if requeue { Verdict::Retry } else { Verdict::Reject };
+        let mut failed = |requeue| {
+            self.negative = method.id;
+            if requeue { Verdict::Retry } else { Verdict::Reject }
+        };
         let (multiple, verdict) = match method.id {
             MethodId::ACK => (first, Verdict::Acknowledge),
             MethodId::NACK => (first, failed(second)),

@@ -127,6 +127,9 @@ pub(crate) struct Channel {
     last_queue: Option<String>,
     /// If the next delivery answers a get, how many messages still wait.
     got: Option<u32>,
+    /// Which of `basic.nack` and `basic.reject` came last. The engine does not tell them apart,
+    /// so its refusal of either blames this one.
+    negative: MethodId,
 }
 
 impl Channel {
@@ -143,6 +146,7 @@ impl Channel {
             consumers: Consumers::default(),
             last_queue: None,
             got: None,
+            negative: MethodId::NACK,
         };
         let ask = Ask::new(Request::OpenChannel, Answer::Fixed(&[0; 4]));
         channel.ask(MethodId::CHANNEL_OPEN, ask, link, turn);

@@ -117,6 +117,16 @@ fn a_failure_blames_the_method_that_caused_it() {
 }
 
 #[test]
+fn a_refused_reject_is_not_taken_for_a_nack() {
+    let mut rig = Rig::open();
+    let reject = on(1, method!(basic::Reject { delivery_tag: 9 }));
+    let Command::Settle(settle) = rig.command(&reject) else { panic!() };
+    let refusal = Refusal::new(RefusalKind::Conflict, "unknown");
+    let failure = Failure { channel: ONE, cause: Cause::Settle(settle), refusal };
+    assert_closed(&rig.events([Event::Failed(Box::new(failure))]), 1, 406, (60, 90), "unknown");
+}
+
+#[test]
 fn closes_that_cross_are_both_answered() {
     let mut rig = Rig::open();
     let frames = rig.exchange(&sent([method!(tx::Commit), method!(channel::Close)]));

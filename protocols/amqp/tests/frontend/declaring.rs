@@ -95,14 +95,11 @@ fn a_bad_queue_argument_is_named_with_its_queue() {
 }
 
 #[test]
-fn a_bad_exchange_or_binding_is_named() {
+fn a_bad_exchange_is_named() {
     let declare = |kind: &str| method!(exchange::Declare { kind: kind.into() });
     assert_closed(&Rig::open().call(declare("nope")), 1, 406, (40, 10), "type 'nope'");
     let frames = Rig::open().call(declare("x-delayed-message"));
     assert_closed(&frames, 1, 406, (40, 10), "x-delayed-type");
-    let arguments = table(&[("x-match", text("some"))]);
-    let frames = Rig::open().call(method!(queue::Bind { queue: "q".into(), arguments }));
-    assert_closed(&frames, 1, 406, (50, 20), "x-match");
 }
 
 #[test]
