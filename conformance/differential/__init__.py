@@ -1,0 +1,1 @@
+"""Compares BraidMQ with RabbitMQ on random sequences of AMQP methods."""
