@@ -4,10 +4,11 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from copy import copy
 from dataclasses import dataclass, field
 from itertools import chain
 
-from .player import ChannelState, Outcome, Player
+from .player import QUEUES, ChannelState, Outcome, Player
 from .steps import is_comparable, parts_ways
 from .wire import Address, Command
 
@@ -47,10 +48,10 @@ class Brokers:
                 if not is_comparable(step, ours.states):
                     continue
                 played.append(step)
-                state = ours.states[step.channel]
+                state = copy(ours.states[step.channel])
                 ours.play(step)
                 theirs.play(step)
-                if parts_ways(step, state, ours.outcome):
+                if parts_ways(step, state, ours.outcome, theirs.outcome):
                     break
                 for further_s in PAUSES_S:
                     time.sleep(pause_s + further_s)
@@ -58,8 +59,12 @@ class Brokers:
                         break
                 else:
                     return Difference(played, ours.outcome, theirs.outcome)
-                self.agreed.update(line.split()[0] for line in chain(*ours.outcome.values()))
+                self.count(ours.outcome)
         return None
+
+    def count(self, outcome: Outcome) -> None:
+        for line in chain(*(lines for place, lines in outcome.items() if place not in QUEUES)):
+            self.agreed["dead letters" if "x-death" in line else line.split()[0]] += 1
 
     def replay(self, steps: list[Command], pause_s: float = 0) -> Difference | None:
         return self.compare(lambda _: steps, pause_s)

@@ -27,8 +27,8 @@ class ChannelState:
     is_consuming: bool = False
     is_transactional: bool = False
     has_global_prefetch: bool = False
-    has_staged: bool = False
     has_taken: bool = False
+    staged: int = 0
     unsettled: list[int] = field(default_factory=list)
 
 
@@ -73,7 +73,7 @@ class Player:
         self.take_received()
         state = self.states[step.channel]
         state.has_global_prefetch |= getattr(step.method, "global_qos", False)
-        state.has_staged |= state.is_transactional and step.properties is not None
+        state.staged += state.is_transactional and not step.method.synchronous
         if tag := getattr(step.method, "delivery_tag", None):
             multiple = getattr(step.method, "multiple", False)
             state.unsettled = [
@@ -117,7 +117,7 @@ class Player:
             case spec.Tx.SelectOk():
                 state.is_transactional = True
             case spec.Tx.CommitOk() | spec.Tx.RollbackOk():
-                state.has_staged = False
+                state.staged = 0
             case spec.Basic.RecoverOk():
                 state.unsettled.clear()
 

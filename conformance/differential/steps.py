@@ -3,6 +3,7 @@
 They keep clear of the deliberate differences that docs/amqp.md lists.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from random import Random
 from typing import Any, TypeVar
@@ -46,22 +47,28 @@ def is_comparable(step: Command, states: dict[int, ChannelState]) -> bool:
             return not (state.is_consuming or state.has_taken and step.method.global_qos)
         case Basic.Get():
             return step.method.no_ack or not state.has_global_prefetch
+        case Tx.Commit():
+            return state.staged < 2 or not any(each.is_consuming for each in states.values())
         case method if method.NAME.startswith(("Exchange.", "Queue.")):
-            return not any(each.has_staged for each in states.values())
+            return not any(each.staged for each in states.values())
     return True
 
 
-def parts_ways(step: Command, state: ChannelState, outcome: Outcome) -> bool:
-    """Whether BraidMQ refused a commit, of which RabbitMQ keeps a part or all."""
-    replies = outcome.get(f"channel {step.channel} replies", [])
-    is_refused = any(line.startswith(Channel.Close.NAME) for line in replies)
-    return isinstance(step.method, Tx.Commit) and state.has_staged and is_refused
+def parts_ways(step: Command, state: ChannelState, ours: Outcome, theirs: Outcome) -> bool:
+    """Whether a commit met a full or deleted queue, after which the brokers hold other messages."""
+    replies = ours.get(f"channel {step.channel} replies", []) + theirs.get("channel 0 replies", [])
+    is_refused = any(
+        line.startswith((Channel.Close.NAME, Connection.Close.NAME)) for line in replies
+    )
+    return isinstance(step.method, Tx.Commit) and state.staged > 0 and is_refused
 
 
 class Steps:
     def __init__(self, seed: int) -> None:
         self.random = Random(seed)
         self.published = 0
+        # Each sequence leaves some kinds of step out and dwells on others, which takes it deeper.
+        self.leanings: dict[int, int] = defaultdict(lambda: self.pick(0, 1, 1, 4))
 
     def sequence(self, length: int, states: dict[int, ChannelState]) -> Iterator[Command]:
         """A topology, then `length` steps. Each is chosen when `states` shows the one before."""
@@ -97,8 +104,9 @@ class Steps:
             (8 if state.is_transactional else 0.2, self.pick(Tx.Commit, Tx.Commit, Tx.Rollback)),
             (1.5, lambda: self.pick(Channel.Close, Channel.Close, Connection.Close)(200, "", 0, 0)),
         ]
-        weights, makers = zip(*choices, strict=True)
-        return Command(channel, self.random.choices(makers, weights)[0]())
+        weights = [weight * self.leanings[kind] + 0.01 for kind, (weight, _) in enumerate(choices)]
+        _, make = self.random.choices(choices, weights)[0]
+        return Command(channel, make())
 
     def chance(self, share: float) -> bool:
         return self.random.random() < share
@@ -134,14 +142,13 @@ class Steps:
                 "x-message-ttl": [0, HOUR_MS],
                 "x-max-length": [0, 1, 2, 3],
                 "x-max-length-bytes": [5, 12],
-                "x-overflow": ["drop-head", "reject-publish", "reject-publish-dlx"],
                 "x-max-priority": [1, 3],
                 "x-single-active-consumer": [True],
                 "x-expires": [HOUR_MS],
                 "unknown": [1],
             },
         )
-        if name != DROPS_HEAD or "x-max-priority" in arguments:
+        if name != DROPS_HEAD or "x-max-priority" in arguments or self.chance(0.2):
             arguments["x-overflow"] = self.pick("reject-publish", "reject-publish-dlx")
         if self.chance(0.6):
             arguments["x-dead-letter-exchange"] = self.pick("", "", *EXCHANGES)
