@@ -63,7 +63,7 @@ impl Core {
             .filter(|session| session.offline_since.is_none())
             .map(|session| (session.vhost, session.client_id.clone()))
             .collect();
-        self.write(Record::Epoch { will_grace_ms: limits::WILL_GRACE_MS })?;
+        self.write(Record::Epoch)?;
         if self.state.vhosts.len() == 0 {
             self.write(Record::AddVhost("/".into()))?;
         }

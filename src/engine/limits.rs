@@ -6,7 +6,7 @@ pub const SUBSCRIPTIONS: u32 = 10_000;
 pub const PACKETS_IN_FLIGHT: usize = 8192;
 /// The most QoS 0 traffic that waits behind a session's retained messages.
 pub const HELD_BYTES: usize = 1 << 20;
-/// How long the clients that were connected at a crash have to return before their wills go out.
+/// How long after a start the clients that the broker cut off have to return, before their wills.
 pub const WILL_GRACE_MS: u64 = 10_000;
 
 /// The most unsettled deliveries on one channel.

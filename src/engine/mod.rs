@@ -87,6 +87,8 @@ struct Core {
     state: State,
     now: Timestamp,
     started: Timestamp,
+    /// When recovery was over, and clients could come back.
+    first_turn: Timestamp,
     journal: Journal,
     intake: Intake,
     outbox: Outbox,
@@ -119,6 +121,7 @@ impl Engine {
             state,
             now,
             started: now,
+            first_turn: Timestamp::NEVER,
             journal: Journal::default(),
             members: Table::default(),
             routes: Routes::default(),
@@ -143,6 +146,7 @@ impl Engine {
     pub fn turn(&mut self, now: Timestamp) -> Result<(), StoreError> {
         let core = &mut *self.0;
         core.now = now;
+        core.first_turn = core.first_turn.min(now);
         core.poll_store()?;
         core.ring_alarms()?;
         core.resume_tasks()?;

@@ -76,6 +76,8 @@ pub struct Farewell {
     pub reason: String,
     /// Whether the client left in a way that withdraws its will.
     pub discard_will: bool,
+    /// Whether the broker is stopping. The next start then ends the connection, as after a crash.
+    pub broker_stops: bool,
     /// A new session expiry that the client gave on leaving.
     pub session_expiry_s: Option<u32>,
 }

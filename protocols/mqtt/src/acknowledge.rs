@@ -1,7 +1,7 @@
 //! PUBACK, PUBREC, PUBREL and PUBCOMP, in both directions (3.4 to 3.7, 4.3).
 //!
 //! A publish is acknowledged only on the engine's receipt, so never before it is stored. Refusals
-//! take their place in the same order (MQTT-4.6.0-2, -3).
+//! take their place in the same order.
 
 use braidmq_model::{Command, Outcome, Packet, Qos, Receipt, Request, Step, Turn};
 

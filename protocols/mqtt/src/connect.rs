@@ -239,7 +239,7 @@ impl Connection {
             Reason::SUCCESS => "the client disconnected".to_owned(),
             Reason(code) => format!("the client disconnected with reason code {code:#04x}"),
         };
-        self.close(Farewell { reason, discard_will, session_expiry_s }, turn);
+        self.close(Farewell { reason, discard_will, broker_stops: false, session_expiry_s }, turn);
         Ok(())
     }
 }

@@ -242,7 +242,9 @@ impl Connection {
     #[cold]
     pub(crate) fn fail(&mut self, fault: Fault, turn: &mut Turn<'_>) {
         if self.phase != Phase::Closing {
-            self.abandon(&fault.text, turn);
+            let (reason, broker_stops) =
+                (fault.text.to_string(), fault.reason == Reason::SHUTTING_DOWN);
+            self.close(Farewell { reason, broker_stops, ..Farewell::default() }, turn);
             self.last_word = Some(Box::new(fault));
         }
     }

@@ -75,7 +75,8 @@ impl Core {
         }
         if let Some(id) = find(self) {
             let session = &self.state.sessions[id];
-            let ends = connect.clean_start || session.expires_at() <= self.now;
+            let ends =
+                connect.clean_start || !session.is_durable() || session.expires_at() <= self.now;
             match &session.will {
                 Some(pending) if pending.blameless => {
                     self.write(Record::Session(SessionRecord::DropWill(id)))?
@@ -137,6 +138,10 @@ impl Core {
         id: SessionId,
         farewell: &Farewell,
     ) -> Stored {
+        if farewell.broker_stops {
+            // In the log it stays connected, so its will and its expiry wait for the next epoch.
+            return Ok(());
+        }
         let session = &self.state.sessions[id];
         let durable = session.is_durable() || session.will.is_some();
         let expiry_s = self.allowed_expiry_s(farewell.session_expiry_s.unwrap_or(session.expiry_s));
@@ -158,6 +163,9 @@ impl Core {
         // The session's times count from the state's clock, which may be ahead.
         let now = self.now.max(self.state.clock);
         let (mut will_due, mut expires) = (session.will_due(), session.expires_at());
+        if session.will.as_ref().is_some_and(|will| will.blameless) {
+            will_due = will_due.max(self.first_turn.after(limits::WILL_GRACE_MS));
+        }
         if will_due <= now {
             self.publish_will(id)?;
             will_due = braidmq_model::Timestamp::NEVER;

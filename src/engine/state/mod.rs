@@ -81,10 +81,7 @@ pub enum Record {
     /// The time of the records that follow.
     Clock(Timestamp),
     /// The broker has started, so all that belonged to a connection ends.
-    Epoch {
-        /// How long the clients that were connected have to return before their wills go out.
-        will_grace_ms: u64,
-    },
+    Epoch,
     AddVhost(Name),
     Enqueue(Reference, SmallVec<[QueueId; 4]>),
     Exchange(ExchangeRecord),
@@ -185,8 +182,8 @@ impl State {
     pub fn apply(&mut self, position: Position, record: Record, pages: &mut Pages) -> Stored {
         match record {
             Record::Clock(now) => self.clock = now,
-            Record::Epoch { will_grace_ms } => {
-                self.interrupt_sessions(will_grace_ms, pages);
+            Record::Epoch => {
+                self.interrupt_sessions(pages);
                 self.remove_transient_topics(pages);
                 self.remove_transient_exchanges();
             }

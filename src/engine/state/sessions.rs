@@ -62,7 +62,7 @@ pub struct Session {
 pub struct PendingWill {
     pub will: Will,
     pub due: Timestamp,
-    /// Whether it was the broker that failed. Any return of the client then withdraws the will.
+    /// Whether it was the broker that went down. Any return of the client then withdraws the will.
     pub blameless: bool,
 }
 
@@ -135,11 +135,11 @@ impl Session {
         self.next_number = number + 1;
     }
 
-    fn go_offline(&mut self, now: Timestamp, least_will_delay_ms: u64) {
+    fn go_offline(&mut self, now: Timestamp) {
         self.offline_since = Some(now);
         if let Some(pending) = &mut self.will {
             let delay_ms = u64::from(pending.will.delay_s.min(self.expiry_s)) * 1000;
-            pending.due = now.after(delay_ms.max(least_will_delay_ms));
+            pending.due = now.after(delay_ms);
         }
     }
 }
@@ -181,7 +181,7 @@ impl State {
             SessionRecord::Disconnect { session, expiry_s } => {
                 self.change_session(session, pages, |session| {
                     session.expiry_s = expiry_s;
-                    session.go_offline(now, 0);
+                    session.go_offline(now);
                 });
             }
             SessionRecord::DropWill(id) => self.sessions[id].will = None,
@@ -190,11 +190,11 @@ impl State {
     }
 
     /// Takes the sessions that were connected when the broker went down offline.
-    pub(super) fn interrupt_sessions(&mut self, will_grace_ms: u64, pages: &mut Pages) {
+    pub(super) fn interrupt_sessions(&mut self, pages: &mut Pages) {
         let now = self.clock;
         for id in self.sessions.ids(|session| session.offline_since.is_none()) {
             self.change_session(id, pages, |session| {
-                session.go_offline(now, will_grace_ms);
+                session.go_offline(now);
                 session.will.iter_mut().for_each(|will| will.blameless = true);
             });
             if !self.sessions[id].is_durable() {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::{crash, park};
+use super::{RESTARTS, park};
 use crate::harness::Broker;
 use crate::harness::mqtt::*;
 
@@ -74,14 +74,17 @@ fn a_client_id_with_wildcards_still_makes_a_valid_topic() {
 }
 
 #[test]
-fn a_crash_counts_as_a_disconnect() {
-    let mut broker = Broker::start();
-    park(&broker, lasting("watcher", 600), "$SYS/events/disconnected/device", 1);
-    let _device = Client::resume(&broker, "device");
-    crash(&mut broker);
-    let body: Value =
-        serde_json::from_slice(&Client::resume(&broker, "watcher").take().payload).unwrap();
-    assert_eq!(body["reason"], "the broker went down");
+fn a_stop_or_a_crash_counts_as_one_disconnect() {
+    for restart in RESTARTS {
+        let mut broker = Broker::start();
+        park(&broker, lasting("watcher", 600), "$SYS/events/disconnected/device", 1);
+        let _device = Client::resume(&broker, "device");
+        restart(&mut broker);
+        let mut watcher = Client::resume(&broker, "watcher");
+        let body: Value = serde_json::from_slice(&watcher.take().payload).unwrap();
+        assert_eq!(body["reason"], "the broker went down");
+        watcher.assert_quiet();
+    }
 }
 
 #[test]

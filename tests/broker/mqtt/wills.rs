@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use braidmq::engine::limits::WILL_GRACE_MS;
 use mqtt_proto::QoS;
 use mqtt_proto::v5::DisconnectReasonCode::*;
 use mqtt_proto::v5::*;
@@ -33,6 +34,7 @@ fn every_end_but_a_normal_disconnect_publishes_the_will() {
     let _silent = Client::with(&broker, with_will(Connect { keep_alive: 1, ..clean("silent") }, 0));
     assert_eq!(text(&watcher.take()), "silent");
     watcher.assert_quiet();
+    Client::subscriber(&broker, "gone", 1).assert_quiet();
 }
 
 #[test]
@@ -121,27 +123,32 @@ fn a_delayed_will_is_published_once_across_restarts() {
 }
 
 #[test]
-fn a_stop_publishes_the_wills_of_connected_clients() {
-    let mut broker = Broker::start();
-    park(&broker, lasting("watcher", 600), "gone", 1);
-    let _device = Client::with(&broker, with_will(lasting("device", 600), 0));
-    broker.restart();
-    let _back = Client::resume(&broker, "device");
-    assert_eq!(text(&Client::resume(&broker, "watcher").take()), "device");
+fn after_a_stop_or_a_crash_only_the_devices_that_stay_away_get_their_wills_published() {
+    for restart in RESTARTS {
+        let mut broker = Broker::start();
+        let connects = [lasting("back", 600), lasting("away", 600), clean("hasty"), clean("clean")];
+        let _devices = connects.map(|connect| Client::with(&broker, with_will(connect, 0)));
+        Client::with(&broker, with_will(lasting("left", 600), 0)).leave();
+        park(&broker, lasting("watcher", 600), "gone", 1);
+        restart(&mut broker);
+        let _back = [Client::resume(&broker, "back"), Client::connect(&broker, "hasty")];
+        let mut watcher = Client::resume(&broker, "watcher");
+        let mut got = watcher.take_texts(2);
+        got.sort();
+        assert_eq!(got, ["away", "clean"]);
+        watcher.assert_quiet();
+    }
 }
 
 #[test]
-fn after_a_crash_only_the_devices_that_stay_away_get_their_wills_published() {
+fn the_time_to_return_does_not_run_while_the_broker_is_down() {
     let mut broker = Broker::start();
-    let connects = [lasting("back", 600), lasting("away", 600), clean("clean")];
-    let _devices = connects.map(|connect| Client::with(&broker, with_will(connect, 0)));
-    Client::with(&broker, with_will(lasting("left", 600), 0)).leave();
     park(&broker, lasting("watcher", 600), "gone", 1);
+    let _device = Client::with(&broker, with_will(lasting("device", 600), 0));
     crash(&mut broker);
-    let _back = Client::resume(&broker, "back");
-    let mut watcher = Client::resume(&broker, "watcher");
-    let mut got = watcher.take_texts(2);
-    got.sort();
-    assert_eq!(got, ["away", "clean"]);
-    watcher.assert_quiet();
+    broker.stop();
+    let_pass(WILL_GRACE_MS + 500);
+    broker.restart();
+    let _back = Client::resume(&broker, "device");
+    Client::resume(&broker, "watcher").assert_quiet();
 }
