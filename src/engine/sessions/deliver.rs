@@ -107,7 +107,18 @@ impl Core {
         self.connections[connection].credit > 0 && self.session_room(id) > 0
     }
 
-    /// Sends the flights of an earlier connection again (MQTT-4.4.0-1). Tells whether all are out.
+    /// Sends an earlier connection's PUBRELs again. They need no room (MQTT-3.3.4-10).
+    pub(super) fn resend_releases(&mut self, id: SessionId) {
+        let flights = self.state.sessions[id].flights.iter_from(0);
+        let released = flights.filter(|(_, flight)| flight.released);
+        let ids: Vec<_> = released.map(|(number, _)| packet_id(number) as u16).collect();
+        let (to, wait) = (self.link(id).connection, self.session_wait(id));
+        for id in ids {
+            self.emit(to, wait, Event::Packet(Packet { id, step: Step::Release }));
+        }
+    }
+
+    /// Sends an earlier connection's messages again (MQTT-4.4.0-1). Tells whether all are out.
     fn resend(&mut self, id: SessionId) -> bool {
         let link = self.link(id);
         let (Some(mut next), to, window) = (link.resend, link.connection, link.window) else {
@@ -122,12 +133,11 @@ impl Core {
         while let Some((number, flight)) = self.state.sessions[id].flights.first_from(next) {
             let flight = flight.clone();
             self.link(id).resend = Some(number);
-            if sent >= usize::from(window) || self.connections[to].credit <= 0 {
-                return false;
-            }
             let tag = packet_id(number);
             if flight.released {
-                self.emit(to, wait, Event::Packet(Packet { id: tag as u16, step: Step::Release }));
+                // Its PUBREL is out, and it takes room until its PUBCOMP.
+            } else if sent >= usize::from(window) || self.connections[to].credit <= 0 {
+                return false;
             } else if view_head(&self.store.log, flight.message, flight.overlay).is_some() {
                 let delivery = Delivery {
                     tag,

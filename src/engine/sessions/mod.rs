@@ -113,6 +113,7 @@ impl Core {
 
         let answer = self.vouch_if(durable, Reply::Connected { resumed });
         self.reply(self.session_caller(id), answer)?;
+        self.resend_releases(id);
         for subscription in self.state.subscriptions_of(id) {
             // A queue that it names may be gone. The subscription then waits for the next connect.
             let _ = tolerate(self.attach(subscription))?;

@@ -3,7 +3,7 @@
 use mqtt_proto::v5::*;
 use mqtt_proto::{Pid, QosPid};
 
-use super::{crash, park};
+use super::{crash, park, with_receive_maximum};
 use crate::harness::Broker;
 use crate::harness::mqtt::*;
 
@@ -154,4 +154,22 @@ fn one_publish_beyond_the_receive_maximum_ends_the_connection() {
     }
     publisher.send(message("t", "one more", 1));
     publisher.assert_dismissed(DisconnectReasonCode::ReceiveMaximumExceeded);
+}
+
+#[test]
+fn a_full_window_does_not_hold_back_the_pubrels_of_an_earlier_connection() {
+    let broker = Broker::start();
+    let mut first = Client::resume(&broker, "s");
+    first.subscribe("t", 2);
+    let mut publisher = Client::connect(&broker, "p");
+    [1, 1, 2, 2].into_iter().for_each(|level| publisher.publish("t", "", level));
+    let ids = [(); 4].map(|()| first.hold().qos_pid.pid().unwrap());
+    for &id in &ids[2..] {
+        first.send(Pubrec::new_success(id));
+        answer!(first, Pubrel);
+    }
+    let mut second = Client::with(&broker, with_receive_maximum(lasting("s", 600), 1));
+    assert_eq!([(); 2].map(|()| answer!(second, Pubrel).pid), ids[2..]);
+    assert_eq!(second.hold().qos_pid, QosPid::Level1(ids[0]));
+    second.assert_quiet();
 }
