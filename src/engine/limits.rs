@@ -2,6 +2,8 @@
 
 /// The most subscriptions of one MQTT session.
 pub const SUBSCRIPTIONS: u32 = 10_000;
+/// The most bytes that their filters have together.
+pub const FILTER_BYTES: u32 = 4 << 20;
 /// The most unacknowledged deliveries to an MQTT client, whatever its Receive Maximum.
 pub const PACKETS_IN_FLIGHT: usize = 8192;
 /// The most QoS 0 traffic that waits behind a session's retained messages.

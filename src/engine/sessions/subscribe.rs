@@ -49,11 +49,8 @@ impl Core {
         }
         let name = Name::from(wanted.name.as_str());
         let old = self.state.subscription_named(session, &name);
-        if old.is_none() && self.state.sessions[session].subscriptions >= limits::SUBSCRIPTIONS {
-            return refuse(
-                RefusalKind::Limit,
-                format!("the session has {} subscriptions", limits::SUBSCRIPTIONS),
-            );
+        if old.is_none() {
+            self.check_room_for(session, &name)?;
         }
         // The same subscription keeps its place in its queue (MQTT-3.8.4-4).
         let kept = old.filter(|&id| self.state.selector_of(id) == selector.as_deref());
@@ -81,6 +78,18 @@ impl Core {
             None => self.attach(id)?,
         }
         Ok(())
+    }
+
+    fn check_room_for(&self, session: SessionId, filter: &str) -> Refusable {
+        let session = &self.state.sessions[session];
+        let fault = if session.subscriptions >= limits::SUBSCRIPTIONS {
+            format!("the session has {} subscriptions", limits::SUBSCRIPTIONS)
+        } else if session.filter_bytes + filter.len() as u32 > limits::FILTER_BYTES {
+            format!("the session's filters would have over {} bytes", limits::FILTER_BYTES)
+        } else {
+            return Ok(());
+        };
+        refuse(RefusalKind::Limit, fault)
     }
 
     pub fn unsubscribe(&mut self, caller: Caller, names: &[String]) -> Refusable<Answer> {

@@ -55,6 +55,8 @@ pub struct Session {
     #[serde(skip)]
     pub subscriptions: u32,
     #[serde(skip)]
+    pub filter_bytes: u32,
+    #[serde(skip)]
     pub link: Option<Box<Link>>,
 }
 

@@ -243,7 +243,9 @@ impl State {
         self.drop_claim(id);
         self.trim_for(id, pages);
         let subscription = self.subscriptions.remove(id);
-        self.sessions[subscription.session].subscriptions -= 1;
+        let session = &mut self.sessions[subscription.session];
+        session.subscriptions -= 1;
+        session.filter_bytes -= subscription.name.len() as u32;
         if let Some(topic) = subscription.topic() {
             let spec = self.filter_mut(topic);
             spec.subscriptions -= 1;
@@ -270,7 +272,9 @@ impl State {
             }
         }
         let subscription = &self.subscriptions[id];
-        self.sessions[subscription.session].subscriptions += 1;
+        let session = &mut self.sessions[subscription.session];
+        session.subscriptions += 1;
+        session.filter_bytes += subscription.name.len() as u32;
         self.subscribed.insert((subscription.session, subscription.name.clone()), id);
     }
 

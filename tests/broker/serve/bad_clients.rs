@@ -191,6 +191,28 @@ fn thousands_of_filters_are_served_up_to_the_limit_of_a_packet() {
 }
 
 #[test]
+fn a_sessions_filters_are_limited_in_number_and_in_size_also_after_a_restart() {
+    let mut broker = Broker::start();
+    for (client_id, count, width) in [("many", 10_000, 8), ("long", 128, 32_768)] {
+        let filter = |number: usize| format!("{number:0width$}");
+        let ask = |client: &mut Client, numbers: &[usize]| {
+            let each = |&number| (filter(number).as_str().try_into().unwrap(), options(1));
+            client.send(Subscribe::new(Pid::default(), numbers.iter().map(each).collect()));
+            answer!(client, Suback).topics.iter().map(|&code| code as u8).collect::<Vec<_>>()
+        };
+        let mut client = Client::resume(&broker, client_id);
+        for some in (0..count).collect::<Vec<_>>().chunks(800_000 / width) {
+            assert!(ask(&mut client, some).iter().all(|&code| code == 1));
+        }
+        broker.restart();
+        let mut client = Client::resume(&broker, client_id);
+        assert_eq!(ask(&mut client, &[count, 0]), [0x97, 1]);
+        assert!(client.unsubscribe(&filter(0)));
+        assert_eq!(ask(&mut client, &[count]), [1]);
+    }
+}
+
+#[test]
 fn a_storm_of_clients_is_admitted_while_connected_ones_are_served() {
     let broker = Broker::start();
     let mut resident = Client::subscriber(&broker, "t", 1);
