@@ -6,6 +6,7 @@ use super::let_pass;
 use crate::harness::Broker;
 use crate::harness::mqtt::*;
 
+/// MQTT 5: 3.1.3-2, 3.1.3-6, 3.1.3-7, 3.2.2-16
 #[test]
 fn a_client_without_an_id_is_given_one_that_names_its_session() {
     let broker = Broker::start();
@@ -15,6 +16,7 @@ fn a_client_without_an_id_is_given_one_that_names_its_session() {
     assert!(Client::resume(&broker, &client_id).connack.session_present);
 }
 
+/// MQTT 5: 3.1.4-5
 #[test]
 fn a_wrong_login_or_an_unknown_virtual_host_is_refused() {
     let broker = Broker::start();
@@ -55,6 +57,7 @@ fn response_information_is_a_topic_that_works() {
     assert_eq!(text(&client.take()), "answer");
 }
 
+/// MQTT 5: 3.2.2-22, 3.12.4-1
 #[test]
 fn pings_keep_a_connection_and_silence_ends_it() {
     let broker = Broker::start();

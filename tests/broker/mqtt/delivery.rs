@@ -6,6 +6,7 @@ use super::{RESTARTS, park, with_receive_maximum};
 use crate::harness::Broker;
 use crate::harness::mqtt::*;
 
+/// MQTT 5: 3.3.1-2, 3.3.4-1, 3.8.4-8, 4.3.1-1, 4.3.2-2, 4.3.3-2
 #[test]
 fn a_message_arrives_at_the_lower_of_the_two_qos() {
     let broker = Broker::start();
@@ -21,6 +22,7 @@ fn a_message_arrives_at_the_lower_of_the_two_qos() {
     }
 }
 
+/// MQTT 5: 3.3.2-3, 4.7.1-1, 4.7.1-2, 4.7.2-1
 #[test]
 fn live_and_retained_messages_match_the_same_filters() {
     let broker = Broker::start();
@@ -66,6 +68,7 @@ fn the_publisher_learns_whether_anyone_subscribes() {
     subscriber.assert_quiet();
 }
 
+/// MQTT 5: 4.6.0-5, 4.6.0-6
 #[test]
 fn order_holds_across_the_filters_of_a_session() {
     let broker = Broker::start();
@@ -84,6 +87,7 @@ fn order_holds_across_the_filters_of_a_session() {
     assert_eq!(Client::resume(&broker, "device").take_texts(2_000), payloads[1_000..]);
 }
 
+/// MQTT 5: 3.1.2-27, 3.3.2-4, 3.3.2-15, 3.3.2-16, 3.3.2-17, 3.3.2-18, 3.3.2-20
 #[test]
 fn properties_arrive_unchanged_from_memory_and_from_disk() {
     let properties = PublishProperties {
@@ -105,6 +109,7 @@ fn properties_arrive_unchanged_from_memory_and_from_disk() {
     }
 }
 
+/// MQTT 5: 3.3.4-9, 3.3.4-10, 4.4.0-1, 4.6.0-6, 4.9.0-1, 4.9.0-2, 4.9.0-3
 #[test]
 fn a_full_window_holds_the_rest_back_and_skips_nothing() {
     for level in [1, 2] {
@@ -142,6 +147,7 @@ fn a_broker_whose_clients_are_all_blocked_does_not_spin() {
     });
 }
 
+/// MQTT 5: 2.2.1-4, 4.3.2-1
 #[test]
 fn packet_ids_wrap_around_but_wait_for_one_that_is_still_in_use() {
     let broker = Broker::start();
@@ -155,6 +161,7 @@ fn packet_ids_wrap_around_but_wait_for_one_that_is_still_in_use() {
     assert_eq!(subscriber.take_texts(465), payloads[65_535..]);
 }
 
+/// MQTT 5: 3.1.2-25
 #[test]
 fn a_message_too_large_for_a_client_is_skipped_and_frees_its_place() {
     let broker = Broker::start();
@@ -170,6 +177,7 @@ fn a_message_too_large_for_a_client_is_skipped_and_frees_its_place() {
     }
 }
 
+/// MQTT 5: 3.3.2-7
 #[test]
 fn a_clients_alias_stands_for_its_topic_until_the_connection_ends() {
     let broker = Broker::start();
@@ -200,4 +208,30 @@ fn a_client_that_takes_aliases_is_sent_each_topic_once() {
     let first = subscriber.take();
     assert_eq!((&*first.topic_name, first.properties.topic_alias), ("long/topic", Some(1)));
     assert_eq!(subscriber.frame().unwrap(), b"\x30\x07\x00\x00\x03\x23\x00\x01y");
+}
+
+/// MQTT 5: 3.3.1-3, 4.3.2-5, 4.3.3-12
+#[test]
+fn a_packet_id_that_was_acknowledged_names_a_new_message_and_dup_is_not_passed_on() {
+    let broker = Broker::start();
+    let mut subscriber = Client::subscriber(&broker, "t", 2);
+    let mut publisher = Client::connect(&broker, "p");
+    for (level, dup) in [(1, false), (1, true), (2, false), (2, true)] {
+        publisher.publish_with(Publish { dup, ..message("t", "new", level) });
+        let got = subscriber.take();
+        assert_eq!((qos(&got), got.dup), (level, false));
+    }
+}
+
+/// MQTT 5: 1.5.4-3, 4.7.3-4
+#[test]
+fn topics_that_look_alike_are_kept_apart() {
+    let broker = Broker::start();
+    let topics = ["a", "A", "a ", "\u{FEFF}a", "%61", "\u{E9}", "e\u{301}"];
+    let subscribers = topics.map(|filter| Client::subscriber(&broker, filter, 1));
+    Client::connect(&broker, "p").publish_all(topics.map(|topic| message(topic, "", 1)));
+    for (topic, mut subscriber) in topics.into_iter().zip(subscribers) {
+        assert_eq!(&*subscriber.take().topic_name, topic);
+        subscriber.assert_quiet();
+    }
 }

@@ -10,6 +10,7 @@ use crate::harness::mqtt::*;
 /// What may come between two connections of a client.
 const BREAKS: [fn(&mut Broker); 3] = [|_| {}, Broker::restart, crash];
 
+/// MQTT 5: 4.3.3-8, 4.3.3-10, 4.3.3-11, 4.3.3-12
 #[test]
 fn a_publish_that_is_sent_three_times_is_delivered_once() {
     for pause in BREAKS {
@@ -70,6 +71,7 @@ fn a_publish_released_after_a_break_keeps_its_qos_and_is_retained() {
     }
 }
 
+/// MQTT 5: 2.2.1-5, 4.3.3-3, 4.3.3-4, 4.3.3-5, 4.3.3-6, 4.4.0-1
 #[test]
 fn a_delivery_resumes_at_the_step_that_it_had_reached() {
     for pause in BREAKS {
@@ -96,6 +98,7 @@ fn a_delivery_resumes_at_the_step_that_it_had_reached() {
     }
 }
 
+/// MQTT 5: 4.4.0-2
 #[test]
 fn a_pubrec_with_an_error_ends_the_delivery() {
     let broker = Broker::start();
@@ -156,6 +159,7 @@ fn one_publish_beyond_the_receive_maximum_ends_the_connection() {
     publisher.assert_dismissed(DisconnectReasonCode::ReceiveMaximumExceeded);
 }
 
+/// MQTT 5: 3.3.4-10, 4.3.3-1
 #[test]
 fn a_full_window_does_not_hold_back_the_pubrels_of_an_earlier_connection() {
     let broker = Broker::start();
@@ -172,4 +176,16 @@ fn a_full_window_does_not_hold_back_the_pubrels_of_an_earlier_connection() {
     assert_eq!([(); 2].map(|()| answer!(second, Pubrel).pid), ids[2..]);
     assert_eq!(second.hold().qos_pid, QosPid::Level1(ids[0]));
     second.assert_quiet();
+}
+
+/// MQTT 5: 4.3.3-9
+#[test]
+fn the_id_of_a_refused_publish_is_free_at_once() {
+    let broker = Broker::start();
+    let mut subscriber = Client::subscriber(&broker, "t", 2);
+    let mut publisher = Client::connect(&broker, "p");
+    publisher.send(message("$SYS/t", "refused", 2));
+    assert_eq!(answer!(publisher, Pubrec).reason_code, PubrecReasonCode::NotAuthorized);
+    publisher.publish("t", "new", 2);
+    assert_eq!(text(&subscriber.take()), "new");
 }

@@ -1,6 +1,6 @@
 //! The expiry of sessions and of messages.
 
-use mqtt_proto::v5::{Disconnect, Publish};
+use mqtt_proto::v5::{Disconnect, Publish, Pubrel};
 
 use super::{RESTARTS, let_pass, park, with_receive_maximum};
 use crate::harness::Broker;
@@ -15,6 +15,7 @@ fn is_present(broker: &Broker, client_id: &str) -> bool {
     Client::resume(broker, client_id).connack.session_present
 }
 
+/// MQTT 5: 4.1.0-1, 4.1.0-2
 #[test]
 fn a_session_expires_only_while_it_is_offline() {
     let broker = Broker::start();
@@ -63,6 +64,7 @@ fn the_longest_session_expiry_is_announced_and_enforced() {
     assert!(!is_present(&broker, "device"));
 }
 
+/// MQTT 5: 3.3.2-5, 3.3.2-6
 #[test]
 fn a_message_that_expires_behind_a_full_window_is_not_sent() {
     let broker = Broker::start();
@@ -95,4 +97,21 @@ fn queued_and_retained_messages_expire_across_a_restart() {
             client.assert_quiet();
         }
     }
+}
+
+/// MQTT 5: 4.3.3-7, 4.3.3-13
+#[test]
+fn expiry_does_not_end_a_qos_2_exchange_that_has_begun() {
+    let broker = Broker::start();
+    let mut device = Client::resume(&broker, "device");
+    device.subscribe("t", 2);
+    let mut publisher = Client::connect(&broker, "p");
+    publisher.send(expiring(message("t", "begun", 2), 2));
+    let (id, first) = (answer!(publisher, Pubrec).pid, device.hold());
+    drop(device);
+    let_pass(2_500);
+    publisher.send(Pubrel::new_success(id));
+    assert_eq!(answer!(publisher, Pubcomp).pid, id);
+    let again = Client::resume(&broker, "device").take();
+    assert_eq!((text(&again), again.qos_pid, again.dup), ("begun", first.qos_pid, true));
 }

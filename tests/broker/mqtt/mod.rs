@@ -1,4 +1,4 @@
-//! MQTT, from the socket to the disk and back. Clause numbers are those of MQTT 5.
+//! MQTT, from the socket to the disk and back.
 
 mod connecting;
 mod delivery;
@@ -10,6 +10,7 @@ mod sessions;
 mod shared;
 mod stock_client;
 mod system;
+mod version_3_1_1;
 mod wills;
 
 use std::time::Duration;

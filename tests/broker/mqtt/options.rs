@@ -11,6 +11,7 @@ fn identified(identifier: u32) -> SubscribeProperties {
     SubscribeProperties { subscription_id, ..SubscribeProperties::default() }
 }
 
+/// MQTT 5: 3.8.3-3
 #[test]
 fn no_local_leaves_out_only_the_clients_own_messages() {
     let broker = Broker::start();
@@ -42,6 +43,7 @@ fn no_local_on_one_filter_does_not_hide_a_message_from_another() {
     }
 }
 
+/// MQTT 5: 3.3.1-12, 3.3.1-13
 #[test]
 fn a_live_message_keeps_its_retain_flag_only_on_request() {
     let broker = Broker::start();
@@ -55,6 +57,7 @@ fn a_live_message_keeps_its_retain_flag_only_on_request() {
     }
 }
 
+/// MQTT 5: 3.3.1-9, 3.3.1-10, 3.3.1-11, 3.8.4-4
 #[test]
 fn retain_handling_decides_which_subscribes_get_retained_messages() {
     let broker = Broker::start();
@@ -96,6 +99,7 @@ fn an_identifier_marks_retained_live_and_resent_messages_until_it_is_replaced() 
     }
 }
 
+/// MQTT 5: 3.3.4-2, 3.3.4-3, 3.3.4-4
 #[test]
 fn overlapping_filters_give_one_copy_at_the_highest_qos_with_all_identifiers() {
     let broker = Broker::start();
@@ -134,4 +138,39 @@ fn a_condition_picks_messages_by_their_properties() {
         }
         assert_eq!(text(&device.take()), "north");
     }
+}
+
+/// MQTT 5: 3.3.4-5, 4.8.2-3
+#[test]
+fn the_copy_for_a_shared_subscription_has_an_identifier_and_a_qos_of_its_own() {
+    let broker = Broker::start();
+    let mut device = Client::connect(&broker, "device");
+    device.subscribe_with("t", options(2), identified(2));
+    device.subscribe_with("$share/g/t", options(1), identified(1));
+    Client::connect(&broker, "p").publish("t", "", 2);
+    let mut got = [(); 2].map(|()| device.hold());
+    got.sort_by_key(qos);
+    let got = got.map(|copy| (qos(&copy), copy.properties.subscription_id));
+    assert_eq!(got, [1, 2].map(|it| (it, identified(it.into()).subscription_id)));
+}
+
+/// MQTT 5: 3.8.4-3, 3.8.4-5, 3.10.4-1, 3.10.4-2, 3.10.4-6
+#[test]
+fn each_filter_of_a_packet_counts_by_itself_and_only_its_exact_name_removes_it() {
+    let broker = Broker::start();
+    let mut device = Client::connect(&broker, "device");
+    let asked = [("a", 1), ("b/+", 1), ("c/1", 2), ("d", 1), ("c/1", 0)];
+    let asked = asked.map(|(filter, level)| (filter.try_into().unwrap(), options(level)));
+    device.send(Subscribe::new(Default::default(), asked.into()));
+    assert!(answer!(device, Suback).topics.iter().map(|&code| code as u8).eq([1, 1, 2, 1, 0]));
+    let names = ["a", "c/+", "b/+", "a"].map(|filter| filter.try_into().unwrap());
+    device.send(Unsubscribe::new(Default::default(), names.into()));
+    assert!(answer!(device, Unsuback).topics.iter().map(|&code| code as u8).eq([0, 17, 0, 17]));
+    let all = ["a", "b/1", "c/1", "d"].map(|topic| message(topic, topic, 1));
+    Client::connect(&broker, "p").publish_all(all);
+    for expected in [("c/1", 0), ("d", 1)] {
+        let got = device.take();
+        assert_eq!((text(&got), qos(&got)), expected);
+    }
+    device.assert_quiet();
 }

@@ -6,6 +6,7 @@ use super::{RESTARTS, let_pass, with_receive_maximum};
 use crate::harness::Broker;
 use crate::harness::mqtt::*;
 
+/// MQTT 5: 3.3.1-5, 3.3.1-6, 3.3.1-7, 3.3.1-8
 #[test]
 fn the_last_one_is_kept_and_an_empty_one_clears_it_also_across_a_restart() {
     for restart in RESTARTS {
@@ -45,6 +46,7 @@ fn one_arrives_after_the_suback_at_the_lower_of_the_two_qos() {
     }
 }
 
+/// MQTT 5: 3.3.1-9
 #[test]
 fn a_large_set_reaches_a_slow_reader_whole() {
     let broker = Broker::start();

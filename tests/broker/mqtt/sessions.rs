@@ -6,6 +6,7 @@ use super::{RESTARTS, park, with_receive_maximum};
 use crate::harness::Broker;
 use crate::harness::mqtt::*;
 
+/// MQTT 5: 3.1.2-5, 3.1.2-6, 3.1.2-23, 3.2.2-3, 4.3.2-4, 4.5.0-1
 #[test]
 fn a_command_waits_for_an_offline_device_across_a_restart() {
     for restart in RESTARTS {
@@ -23,6 +24,7 @@ fn a_command_waits_for_an_offline_device_across_a_restart() {
     }
 }
 
+/// MQTT 5: 3.3.1-1, 4.3.2-3, 4.4.0-1
 #[test]
 fn unacknowledged_messages_come_again_with_their_ids_in_order() {
     for restart in [|_: &mut Broker| {}, RESTARTS[0], RESTARTS[1]] {
@@ -45,6 +47,7 @@ fn unacknowledged_messages_come_again_with_their_ids_in_order() {
     }
 }
 
+/// MQTT 5: 3.3.4-9
 #[test]
 fn resends_keep_to_a_smaller_receive_maximum() {
     let broker = Broker::start();
@@ -61,6 +64,7 @@ fn resends_keep_to_a_smaller_receive_maximum() {
     }
 }
 
+/// MQTT 5: 3.1.2-4, 3.1.4-4, 3.2.2-2
 #[test]
 fn a_clean_start_discards_subscriptions_and_messages() {
     let broker = Broker::start();
@@ -73,6 +77,7 @@ fn a_clean_start_discards_subscriptions_and_messages() {
     device.assert_quiet();
 }
 
+/// MQTT 5: 3.2.2-3
 #[test]
 fn a_session_without_an_expiry_ends_with_its_connection_or_the_process() {
     let mut broker = Broker::start();
@@ -89,6 +94,7 @@ fn a_session_without_an_expiry_ends_with_its_connection_or_the_process() {
     }
 }
 
+/// MQTT 5: 3.1.4-3
 #[test]
 fn a_takeover_moves_the_session_and_tells_the_old_connection() {
     let broker = Broker::start_with(&["--cores", "3"]);
@@ -115,6 +121,7 @@ fn the_end_of_an_evicted_connection_leaves_its_successor_alone() {
     current.assert_quiet();
 }
 
+/// MQTT 5: 3.10.4-3
 #[test]
 fn a_message_in_flight_outlives_its_subscription() {
     for restart in RESTARTS {
@@ -132,6 +139,7 @@ fn a_message_in_flight_outlives_its_subscription() {
     }
 }
 
+/// MQTT 5: 3.8.4-4
 #[test]
 fn subscribing_again_loses_and_repeats_nothing() {
     let broker = Broker::start();

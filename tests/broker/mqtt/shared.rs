@@ -1,6 +1,6 @@
 //! Shared subscriptions.
 
-use mqtt_proto::v5::{Publish, Pubrec};
+use mqtt_proto::v5::*;
 
 use super::{RESTARTS, park, with_receive_maximum};
 use crate::harness::Broker;
@@ -72,6 +72,7 @@ fn qos_1_in_flight_moves_to_another_member_when_a_session_expires() {
     assert_eq!(second.take_texts(3), numbers(0..3));
 }
 
+/// MQTT 5: 4.8.2-4
 #[test]
 fn qos_2_in_flight_stays_with_its_member() {
     for restart in [|_: &mut Broker| {}, RESTARTS[0], RESTARTS[1]] {
@@ -88,17 +89,35 @@ fn qos_2_in_flight_stays_with_its_member() {
     }
 }
 
+/// MQTT 5: 4.8.2-5
 #[test]
 fn qos_2_in_flight_ends_with_its_members_session() {
     let broker = Broker::start();
     let mut first = member(&broker, "first", 100, 2);
-    Client::connect(&broker, "p").publish("t", "once", 2);
-    let id = first.hold().qos_pid.pid().unwrap();
+    let mut publisher = Client::connect(&broker, "p");
+    ["received", "only sent"].into_iter().for_each(|payload| publisher.publish("t", payload, 2));
+    let [id, _] = [(); 2].map(|()| first.hold().qos_pid.pid().unwrap());
     first.send(Pubrec::new_success(id));
     answer!(first, Pubrel);
     let mut second = member(&broker, "second", 100, 2);
     Client::connect(&broker, "first").leave();
     second.assert_quiet();
+}
+
+/// MQTT 5: 4.4.0-2, 4.8.2-6
+#[test]
+fn a_message_that_a_member_refuses_goes_to_no_other() {
+    let broker = Broker::start();
+    let mut first = member(&broker, "first", 100, 2);
+    let mut publisher = Client::connect(&broker, "p");
+    (1..3).for_each(|level| publisher.publish("t", "unwanted", level));
+    let ids = [(); 2].map(|()| first.hold().qos_pid.pid().unwrap());
+    let mut second = member(&broker, "second", 100, 2);
+    first.send(Puback::new(ids[0], PubackReasonCode::UnspecifiedError));
+    first.send(Pubrec::new(ids[1], PubrecReasonCode::UnspecifiedError));
+    first.leave();
+    second.assert_quiet();
+    Client::resume(&broker, "first").assert_quiet();
 }
 
 #[test]

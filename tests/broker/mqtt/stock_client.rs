@@ -31,6 +31,7 @@ fn await_suback(connection: &mut Connection) {
     until(connection, |packet| matches!(packet, Incoming::SubAck(_)).then_some(()));
 }
 
+/// MQTT 3.1.1: 4.1.0-2, 4.6.0-5, 4.6.0-6, 7.0.0-2, 7.1.1-1
 #[test]
 fn version_3_1_1_carries_a_stream_in_order_at_every_qos() {
     let broker = Broker::start();
@@ -45,6 +46,7 @@ fn version_3_1_1_carries_a_stream_in_order_at_every_qos() {
     }
 }
 
+/// MQTT 3.1.1: 3.1.2-4, 4.1.0-1
 #[test]
 fn version_3_1_1_has_lasting_sessions_and_wills() {
     let mut broker = Broker::start();
@@ -64,6 +66,7 @@ fn version_3_1_1_has_lasting_sessions_and_wills() {
     assert_eq!(next_publish(&mut connection).payload, "reboot");
 }
 
+/// MQTT 5: 4.2.0-1
 #[test]
 fn version_5_carries_a_request_with_its_properties() {
     use v5::mqttbytes::QoS::ExactlyOnce;

@@ -87,6 +87,7 @@ fn a_stop_or_a_crash_counts_as_one_disconnect() {
     }
 }
 
+/// MQTT 5: 4.7.2-1
 #[test]
 fn a_leading_wildcard_gets_none_of_the_brokers_own_traffic() {
     let broker = Broker::start();

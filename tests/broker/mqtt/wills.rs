@@ -19,6 +19,7 @@ fn with_will(connect: Connect, delay_s: u32) -> Connect {
     Connect { last_will: Some(will), ..connect }
 }
 
+/// MQTT 5: 3.1.2-8, 3.1.2-10, 3.1.2-14, 3.1.2-22, 3.14.4-3
 #[test]
 fn every_end_but_a_normal_disconnect_publishes_the_will() {
     let broker = Broker::start();
@@ -37,6 +38,7 @@ fn every_end_but_a_normal_disconnect_publishes_the_will() {
     Client::subscriber(&broker, "gone", 1).assert_quiet();
 }
 
+/// MQTT 5: 3.1.2-9, 3.1.2-15, 3.1.3-10
 #[test]
 fn a_will_keeps_its_qos_retain_flag_and_properties() {
     let broker = Broker::start();
@@ -82,6 +84,7 @@ fn a_takeover_publishes_the_will_unless_it_is_delayed_and_the_session_goes_on() 
     watcher.assert_quiet();
 }
 
+/// MQTT 5: 3.1.2-8, 3.1.3-9
 #[test]
 fn a_delayed_will_waits_and_a_return_withdraws_it() {
     let broker = Broker::start();
@@ -95,6 +98,7 @@ fn a_delayed_will_waits_and_a_return_withdraws_it() {
     watcher.assert_quiet();
 }
 
+/// MQTT 5: 3.1.2-8
 #[test]
 fn the_end_of_the_session_cuts_the_delay_short() {
     let broker = Broker::start();
@@ -105,6 +109,7 @@ fn the_end_of_the_session_cuts_the_delay_short() {
     }
 }
 
+/// MQTT 5: 3.1.2-7, 3.1.2-10
 #[test]
 fn a_delayed_will_is_published_once_across_restarts() {
     for restart in RESTARTS {

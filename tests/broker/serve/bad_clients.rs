@@ -9,6 +9,7 @@ use mqtt_proto::v5::Subscribe;
 use crate::harness::Broker;
 use crate::harness::mqtt::*;
 
+/// MQTT 5: 3.14.4-2, 4.13.1-1, 4.13.2-1
 #[test]
 fn a_bad_packet_ends_its_own_connection_with_its_code() {
     let broker = Broker::start();

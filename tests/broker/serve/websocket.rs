@@ -21,14 +21,19 @@ struct Page {
 }
 
 impl Page {
-    fn open(broker: &Broker, preamble: &[u8], connect: Connect) -> Self {
+    fn upgrade(broker: &Broker, preamble: &[u8]) -> Self {
         let address = broker.address("mqtt-ws");
         let mut socket = socket(address);
         socket.write_all(preamble).unwrap();
         let request = ClientRequestBuilder::new(format!("ws://{address}/mqtt").parse().unwrap());
-        let (websocket, _) =
-            tungstenite::client(request.with_sub_protocol("mqtt"), socket).unwrap();
-        let mut page = Self { websocket, unread: Vec::new() };
+        let request = request.with_sub_protocol("mqttv3.1").with_sub_protocol("mqtt");
+        let (websocket, response) = tungstenite::client(request, socket).unwrap();
+        assert_eq!(response.headers()["Sec-WebSocket-Protocol"], "mqtt");
+        Self { websocket, unread: Vec::new() }
+    }
+
+    fn open(broker: &Broker, preamble: &[u8], connect: Connect) -> Self {
+        let mut page = Self::upgrade(broker, preamble);
         page.send(&bytes(connect));
         assert!(matches!(page.receive(), Packet::Connack(it) if it.reason_code as u8 == 0));
         page
@@ -67,6 +72,7 @@ fn status(broker: &Broker, headers: &str) -> u16 {
     str::from_utf8(&start[9..]).unwrap().parse().unwrap()
 }
 
+/// MQTT 5: 6.0.0-1, 6.0.0-4
 #[test]
 fn messages_of_any_size_pass_between_websocket_and_tcp() {
     let broker = start(&[]);
@@ -84,6 +90,7 @@ fn messages_of_any_size_pass_between_websocket_and_tcp() {
     }
 }
 
+/// MQTT 5: 6.0.0-2
 #[test]
 fn packets_need_not_line_up_with_frames() {
     let broker = start(&[]);
@@ -108,6 +115,7 @@ fn a_ping_is_answered_and_a_close_without_disconnect_leaves_the_will() {
     assert_eq!(text(&watcher.take()), "page");
 }
 
+/// MQTT 5: 6.0.0-1
 #[test]
 fn a_text_frame_or_a_bad_packet_closes_the_websocket() {
     let broker = start(&[]);
@@ -119,6 +127,20 @@ fn a_text_frame_or_a_bad_packet_closes_the_websocket() {
     page.send(b"\x30\xFF\xFF\xFF\x7F");
     assert!(matches!(page.receive(), Packet::Disconnect(it) if it.reason_code as u8 == 0x95));
     assert_eq!(page.close_code(), CloseCode::Normal);
+}
+
+/// MQTT 3.1.1: 6.0.0-1, 6.0.0-2, 6.0.0-4
+#[test]
+fn version_3_1_1_takes_binary_frames_of_any_cut_and_no_text() {
+    let broker = start(&[]);
+    let mut device = Client::subscriber(&broker, "t", 0);
+    let mut page = Page::upgrade(&broker, b"");
+    page.send(b"\x10\x0C\x00\x04MQ");
+    page.send(b"TT\x04\x02\x00\x00\x00\x00\x30\x04\x00\x01t1\x30\x04\x00\x01t2");
+    assert_eq!(page.websocket.read().unwrap(), Message::binary(&b"\x20\x02\x00\x00"[..]));
+    assert_eq!(device.take_texts(2), ["1", "2"]);
+    page.websocket.send(Message::text("hello")).unwrap();
+    assert_eq!(page.close_code(), CloseCode::Unsupported);
 }
 
 #[test]
@@ -146,6 +168,8 @@ fn by_default_no_page_gets_in() {
     assert_eq!(status(&start(&[]), headers), 403);
 }
 
+/// MQTT 5: 6.0.0-3
+/// MQTT 3.1.1: 6.0.0-3
 #[test]
 fn the_client_must_offer_an_mqtt_subprotocol() {
     let broker = start(&[]);

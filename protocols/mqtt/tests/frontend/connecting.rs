@@ -24,6 +24,7 @@ fn refusal(packet: &[u8]) -> Vec<u8> {
     written
 }
 
+/// MQTT 3.1.1: 3.1.4-4, 3.2.0-1
 #[test]
 fn input_waits_for_the_connack() {
     let mut rig = Rig::new();
@@ -72,6 +73,8 @@ fn properties_and_will_reach_the_engine() {
     assert_eq!(will.message, message(envelope, &[Property::header("a", Value::text("b"))], b"bye"));
 }
 
+/// MQTT 5: 3.1.3-7
+/// MQTT 3.1.1: 3.1.3-6, 3.1.3-7, 3.1.3-8, 3.1.3-9
 #[test]
 fn an_empty_client_id_is_assigned_where_the_version_allows() {
     let empty = |level, flags| connect(level, flags, &[], &[&counted("")]);
@@ -97,6 +100,7 @@ fn only_guest_or_no_login_gets_in_and_the_user_name_picks_the_virtual_host() {
     }
 }
 
+/// MQTT 5: 3.2.0-2, 3.14.0-1
 #[test]
 fn a_refusal_by_the_engine_is_a_connack_with_no_disconnect() {
     let mut rig = Rig::new();
@@ -108,6 +112,7 @@ fn a_refusal_by_the_engine_is_a_connack_with_no_disconnect() {
     rig.farewell();
 }
 
+/// MQTT 5: 3.1.2-3, 3.1.2-11, 3.1.2-12, 3.1.2-13, 3.1.4-1, 3.2.2-8, 4.12.0-1
 #[test]
 fn a_bad_version_5_connect_gets_its_reason_code() {
     let id = counted("me");
@@ -132,6 +137,7 @@ fn a_bad_version_5_connect_gets_its_reason_code() {
     }
 }
 
+/// MQTT 5: 3.1.3-8
 #[test]
 fn a_bad_string_in_the_payload_gets_no_connack() {
     let (id, bad) = (counted("me"), counted("a\0"));
@@ -149,13 +155,15 @@ fn a_bad_string_in_the_payload_gets_no_connack() {
     }
 }
 
+/// MQTT 5: 3.1.0-1, 3.1.2-1, 3.1.2-2
+/// MQTT 3.1.1: 3.1.0-1, 3.1.2-1, 3.1.2-2, 3.1.2-22
 #[test]
 fn an_unknown_version_is_told_and_other_bad_beginnings_are_not() {
     assert_eq!(refusal(&connect(6, 2, &[], &[&counted("me")])), hex("2002 0001"));
     let password_alone = connect(4, 0x42, &[], &[&counted("me"), &counted("")]);
     let unknown_name = packet(0x10, &[&counted("HTTP"), &hex("04 02 0000 0000")]);
-    for bytes in [password_alone, unknown_name, b"G".to_vec(), hex("10 FFFFFFFF"), hex("10 808004")]
-    {
+    let others = ["47", "C000", "10 FFFFFFFF", "10 808004"].map(hex);
+    for bytes in [password_alone, unknown_name].into_iter().chain(others) {
         assert!(refusal(&bytes).is_empty());
     }
 }
@@ -166,6 +174,7 @@ fn an_oversized_connect_is_refused_before_it_is_gathered() {
     assert_eq!(connack.reason_code as u8, 0x95);
 }
 
+/// MQTT 5: 3.1.2-28, 3.2.2-1, 4.12.0-6
 #[test]
 fn the_connack_states_the_limits_and_answers_only_what_was_asked() {
     let terms = |properties: &str| {
@@ -182,6 +191,7 @@ fn the_connack_states_the_limits_and_answers_only_what_was_asked() {
     assert_eq!(terms("19 01  27 00000010"), expected);
 }
 
+/// MQTT 5: 3.1.2-22, 3.2.2-22
 #[test]
 fn server_keep_alive_replaces_none_or_a_longer_one() {
     for (asked_s, given_s) in [(0, Some(4)), (5, Some(4)), (4, None)] {
@@ -193,5 +203,77 @@ fn server_keep_alive_replaces_none_or_a_longer_one() {
         rig.now = START.after(6000);
         rig.turn(|connection, turn| connection.tick(START, turn));
         assert_eq!(only!(Disconnect, rig.serve()).reason_code as u8, 0x8D);
+    }
+}
+
+/// MQTT 5: 3.1.3-1, 3.1.3-5
+/// MQTT 3.1.1: 3.1.3-1, 3.1.3-5
+#[test]
+fn the_fields_are_read_in_their_order_and_any_portable_client_id_is_taken() {
+    let alphabet = b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+    for (level, will_properties) in [(4, &[][..]), (5, &[0])] {
+        for client_id in alphabet.chunks(23).chain(alphabet.chunks(1)) {
+            let rest = ["topic", "payload", "shop:guest", "guest"].map(counted).concat();
+            let got =
+                asked(&connect(level, 0xC6, &[], &[&counted(client_id), will_properties, &rest]));
+            assert_eq!((got.client_id.as_bytes(), &*got.vhost), (client_id, "shop"));
+            let will = got.will.unwrap().message;
+            let will = Message::new(&will);
+            assert_eq!((will.subject(), will.body()), (&b"topic"[..], &b"payload"[..]));
+        }
+    }
+}
+
+/// MQTT 5: 3.1.2-9, 3.1.2-16, 3.1.2-17, 3.1.2-18, 3.1.2-19, 3.1.3-3, 3.1.3-4, 3.1.3-11, 3.1.3-12
+/// MQTT 5: 3.1.4-1
+/// MQTT 3.1.1: 3.1.2-9, 3.1.2-11, 3.1.2-18, 3.1.2-19, 3.1.2-20, 3.1.2-21, 3.1.3-3, 3.1.3-4
+/// MQTT 3.1.1: 3.1.3-10, 3.1.3-11, 3.1.4-1
+#[test]
+fn a_payload_that_is_not_what_the_flags_promise_is_refused() {
+    let (id, good, bad) = (&counted("me")[..], &counted("guest")[..], &counted([0xFF])[..]);
+    for (level, will_properties) in [(4, &[][..]), (5, &[0])] {
+        for (flags, payload, what) in [
+            (0x02, vec![], "no client id"),
+            (0x02, vec![bad], "client id not UTF-8"),
+            (0x02, vec![id, will_properties, good, good], "will without its flag"),
+            (0x06, vec![id], "no will"),
+            (0x06, vec![id, will_properties, good], "no will payload"),
+            (0x06, vec![id, will_properties, bad, good], "will topic not UTF-8"),
+            (0x02, vec![id, good], "user name without its flag"),
+            (0x82, vec![id], "no user name"),
+            (0x82, vec![id, bad], "user name not UTF-8"),
+            (0x82, vec![id, good, good], "password without its flag"),
+            (0xC2, vec![id, good], "no password"),
+        ] {
+            let written = refusal(&connect(level, flags, &[], &payload));
+            let is_told = || level == 5 && only!(Connack, written).reason_code as u8 == 0x81;
+            assert!(written.is_empty() || is_told(), "{what}");
+        }
+    }
+}
+
+/// MQTT 3.1.1: 3.1.2-3, 3.1.2-11, 3.1.2-13, 3.1.2-14, 3.1.2-15, 3.1.4-1, 3.2.2-6
+#[test]
+fn bad_flags_get_no_connack_in_version_3_1_1() {
+    let (id, will) = (counted("me"), [counted("t"), counted("")].concat());
+    for (flags, rest) in [(0x03, &[][..]), (0x0A, &[]), (0x12, &[]), (0x22, &[]), (0x1E, &will)] {
+        assert!(refusal(&connect(4, flags, &[], &[&id, rest])).is_empty(), "{flags:#x}");
+    }
+}
+
+/// MQTT 5: 3.1.4-2, 3.1.4-6, 3.2.2-1, 3.2.2-6, 3.2.2-7, 4.13.2-1
+/// MQTT 3.1.1: 3.1.4-5, 3.2.2-4, 3.2.2-5
+#[test]
+fn nothing_that_follows_a_refused_connect_is_acted_on() {
+    for level in [4, 5] {
+        let mut rig = Rig::new();
+        let first = connect(level, 0, &[], &[&counted("me")]);
+        rig.request(&[&first, &publish(level, 1, "t", &[], b""), PING].concat());
+        let written = rig.reply(Err(Refusal::new(RefusalKind::Denied, "no")));
+        let (kind, body) = take_frame(&mut &written[..]).unwrap();
+        assert_eq!((kind, &body[..2]), (0x20, &[0, if level == 5 { 0x87 } else { 5 }][..]));
+        assert!(rig.exchange(PING).is_empty());
+        rig.farewell();
+        assert_eq!(rig.commands.list.len(), 1);
     }
 }

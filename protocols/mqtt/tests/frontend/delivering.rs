@@ -22,6 +22,7 @@ fn steps(rig: &mut Rig) -> Vec<(u16, Step)> {
     rig.take_commands().into_iter().map(step).collect()
 }
 
+/// MQTT 3.1.1: 2.3.1-5, 3.3.1-2
 #[test]
 fn the_delivery_sets_flags_packet_id_and_identifiers() {
     let stored = message(foreign(b"t"), &[], b"!");
@@ -35,6 +36,8 @@ fn the_delivery_sets_flags_packet_id_and_identifiers() {
     }
 }
 
+/// MQTT 5: 3.3.2-2, 4.7.3-3
+/// MQTT 3.1.1: 3.3.2-2, 4.7.3-3
 #[test]
 fn any_subject_becomes_a_valid_topic_in_every_version() {
     let (long, cut) = ("é#".repeat(21_000), "é%23".repeat(13_107));
@@ -113,6 +116,7 @@ fn no_local_skips_only_the_clients_own_messages() {
     assert_eq!(steps(&mut rig), [(0x0102, Step::Skip)]);
 }
 
+/// MQTT 5: 3.1.2-24
 #[test]
 fn a_packet_over_the_clients_maximum_is_reported_and_not_sent() {
     let mut rig = Rig::connected(5, &hex("27 00000014"));

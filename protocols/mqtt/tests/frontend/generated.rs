@@ -93,6 +93,7 @@ fn every_split_of_the_input_has_the_same_outcome() {
     }
 }
 
+/// MQTT 5: 3.14.4-1
 #[test]
 fn a_mutated_conversation_closes_once_and_draws_only_valid_packets() {
     for seed in 0..5000 {
@@ -130,6 +131,7 @@ fn echo(rig: &mut Rig, packet: &[u8]) -> Option<Vec<u8>> {
     Some(rig.deliver(&stored, delivery, &[]))
 }
 
+/// MQTT 5: 2.2.1-2
 #[test]
 fn a_publish_is_taken_only_if_mqtt_proto_takes_it_and_comes_back_the_same() {
     let mut mutants_taken = 0;
@@ -159,6 +161,7 @@ fn a_publish_is_taken_only_if_mqtt_proto_takes_it_and_comes_back_the_same() {
     assert!(mutants_taken > 1000);
 }
 
+/// MQTT 5: 3.4.2-1, 3.5.2-1, 3.6.2-1, 3.7.2-1
 #[test]
 fn acknowledgements_are_judged_as_mqtt_proto_judges_them() {
     let mut bodies = vec![hex(""), hex("00"), hex("0000"), hex("0102"), hex("0102 00 00 00")];
@@ -206,6 +209,7 @@ fn any_stored_message_becomes_a_publish_that_a_strict_receiver_takes() {
     }
 }
 
+/// MQTT 5: 3.1.2-26, 3.1.2-27, 3.3.2-8, 3.3.2-11
 #[test]
 fn a_client_that_follows_aliases_sees_every_topic_within_its_limits() {
     for seed in 0..200 {

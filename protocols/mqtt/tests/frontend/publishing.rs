@@ -30,6 +30,7 @@ fn qos_decides_the_assurance_and_the_token_ends_in_the_packet_id() {
     assert!(rig.output.is_empty());
 }
 
+/// MQTT 5: 2.2.1-5, 4.3.2-4
 #[test]
 fn a_receipt_becomes_the_acknowledgement_of_its_qos() {
     for (level, qos, outcome, expected) in [
@@ -48,6 +49,7 @@ fn a_receipt_becomes_the_acknowledgement_of_its_qos() {
     }
 }
 
+/// MQTT 3.1.1: 3.3.5-2, 4.8.0-2
 #[test]
 fn version_3_1_1_never_acknowledges_what_was_not_stored() {
     for qos in [1, 2] {
@@ -67,6 +69,7 @@ fn version_3_1_1_never_acknowledges_what_was_not_stored() {
     }
 }
 
+/// MQTT 5: 3.1.2-29
 #[test]
 fn a_refusal_is_explained_only_if_the_client_wants_it_and_has_room() {
     for (properties, why) in [("", Some("because")), ("17 00", None), ("27 0000000F", None)] {
@@ -173,6 +176,7 @@ fn prefixes_and_x_delay_set_the_address_and_the_delay() {
     }
 }
 
+/// MQTT 5: 3.3.2-12
 #[test]
 fn an_alias_stands_for_its_latest_topic() {
     let mut rig = Rig::connected(5, &[]);
@@ -210,6 +214,7 @@ fn a_topic_has_a_limited_number_of_levels() {
     assert_eq!(only!(Disconnect, send(LEVELS + 1)).reason_code as u8, 0x90);
 }
 
+/// MQTT 5: 3.3.4-7
 #[test]
 fn passing_receive_maximum_ends_the_connection() {
     let mut rig = Rig::connected(5, &[]);

@@ -47,6 +47,8 @@ fn a_prefix_picks_the_feed_in_every_version() {
     }
 }
 
+/// MQTT 5: 2.2.1-6, 3.1.2-29, 3.8.4-1, 3.8.4-2, 3.8.4-6, 3.8.4-7, 3.9.3-1, 3.9.3-2
+/// MQTT 3.1.1: 2.3.1-7, 3.8.4-1, 3.8.4-2, 3.8.4-5, 3.9.3-1, 3.9.3-2
 #[test]
 fn codes_keep_the_order_of_the_filters_whoever_refused() {
     let filters = [("$queue/#", 0), ("a", 1), ("$group/g", 0), ("$queue/q", 1), ("b", 2)];
@@ -72,6 +74,7 @@ fn a_wholly_refused_subscribe_waits_its_turn_and_says_why() {
     }
 }
 
+/// MQTT 5: 3.8.3-4, 4.8.2-1, 4.8.2-2
 #[test]
 fn a_packet_that_breaks_a_rule_or_a_limit_subscribes_to_nothing() {
     let deep = "/".repeat(LEVELS);
@@ -105,6 +108,8 @@ fn a_mosquitto_bridge_gets_no_echo_and_keeps_retain_flags() {
     assert!(options.no_local && options.retain_as_published);
 }
 
+/// MQTT 5: 2.2.1-6, 2.2.2-1, 3.10.4-4, 3.10.4-5, 3.11.3-1, 3.11.3-2
+/// MQTT 3.1.1: 2.3.1-7
 #[test]
 fn unsuback_says_what_existed_in_version_5() {
     for (level, bytes, expected) in [
