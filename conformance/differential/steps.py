@@ -154,7 +154,8 @@ class Steps:
             arguments["x-dead-letter-exchange"] = self.pick("", "", *EXCHANGES)
             arguments |= self.some(0.6, {"x-dead-letter-routing-key": ["a.b", *QUEUES]})
         if self.chance(0.03):
-            name, arguments = "differential.refused", self.pick(*BAD_QUEUE_ARGUMENTS)
+            arguments = self.pick(*BAD_QUEUE_ARGUMENTS)
+            return Queue.Declare(queue="differential.refused", arguments=arguments)
         return Queue.Declare(
             queue=name,
             passive=self.chance(0.03),
@@ -167,10 +168,11 @@ class Steps:
     def bind(self, of_queue: Any = Queue.Bind, of_exchange: Any = Exchange.Bind) -> Any:
         arguments = {}
         if self.chance(0.4):
-            modes = ["all", "any", "all-with-x", "any-with-x", "other"]
+            modes = ["all", "any", "all-with-x", "any-with-x"]
             arguments = self.some(0.5, HEADERS | {"x-match": modes})
         fields = {"routing_key": self.pick(*KEYS, *PATTERNS), "arguments": arguments}
         if self.chance(0.25):
+            arguments |= self.some(0.1, {"x-match": ["other"]})
             return of_exchange(source=self.exchange(), destination=self.exchange(), **fields)
         return of_queue(exchange=self.exchange(), queue=self.queue(), **fields)
 
@@ -205,11 +207,13 @@ class Steps:
             },
         )
         fields |= self.some(0.4, {"priority": [0, 1, 2, 9]})
-        if self.chance(0.5):
-            copies = [[self.pick(*KEYS)], self.random.sample(QUEUES, 2)]
-            fields["headers"] = self.some(0.5, HEADERS)
-            fields["headers"] |= self.some(0.15, {"CC": copies, "BCC": copies})
         route = ("", self.queue()) if self.chance(0.5) else (self.exchange(), self.pick(*KEYS))
+        if self.chance(0.5):
+            # A blind copy's key is unlike the others, or RabbitMQ reorders them in `x-death`.
+            blind = self.pick(*(key for key in KEYS + QUEUES if key != route[1]))
+            copies = self.random.sample([key for key in KEYS + QUEUES if key != blind], 2)
+            fields["headers"] = self.some(0.5, HEADERS)
+            fields["headers"] |= self.some(0.15, {"CC": [copies], "BCC": [[blind]]})
         if self.chance(0.01):
             route = "", self.queue()
             fields |= self.pick({"expiration": "soon"}, {"user_id": "x"}, {"headers": {"CC": "a"}})
