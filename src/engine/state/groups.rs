@@ -186,9 +186,9 @@ impl State {
             }
             GroupRecord::Hold(number, offset, true) => self.groups[id].lane(number).hold(offset),
             GroupRecord::Hold(number, offset, false) => {
-                let lane = self.groups[id].lane(number);
-                lane.held.remove(&offset);
-                lane.give_back(offset, true);
+                let queue = self.groups[id].lane(number).queue;
+                let key = self.entry(queue, offset, pages)?.key;
+                self.groups[id].lane(number).release(offset, key);
             }
             GroupRecord::Add(new) => {
                 _ = self.add_group(new.topic, new.kind, new.rules, &new.floors)
@@ -205,6 +205,8 @@ impl State {
                 for (number, floor) in (0..=u8::MAX).zip(floors) {
                     let lane = self.groups[id].lane(number);
                     let old = std::mem::replace(lane, Lane::new(number, lane.queue, floor));
+                    // Undecided transactions still have to acknowledge these.
+                    lane.held = old.held;
                     if !self.groups[id].is_template() {
                         self.move_floor(old.queue, old.settled.floor(), floor, pages);
                     }

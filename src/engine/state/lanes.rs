@@ -213,6 +213,14 @@ impl Lane {
         self.held.insert(offset);
     }
 
+    /// Ends a hold. After a seek, the offset may have to wait behind others with its `key`.
+    pub(super) fn release(&mut self, offset: u64, key: u32) {
+        self.held.remove(&offset);
+        if self.chains.get(&key).is_none_or(|chain| chain[0] == offset) {
+            self.give_back(offset, true);
+        }
+    }
+
     pub(super) fn settle(&mut self, range: Range<u64>, index: &Index, pages: &mut Pages) -> Stored {
         let mut freed_keys = Vec::new();
         if self.bytes.is_some() || !self.early.is_empty() || self.chained > 0 {

@@ -156,7 +156,7 @@ impl Core {
             self.release_staged(vhost, staged)?;
         }
         for &Claim { ref topic, ref group, ref member, lane, offset } in &transaction.claims {
-            // The group may have been moved or deleted since.
+            // The group may have been deleted since, or retention may have taken the message.
             let Some(group) = self.progress_of(vhost, topic, group, member) else { continue };
             if !self.state.groups[group]
                 .lanes

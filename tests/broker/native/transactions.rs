@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use braidmq_client::TransactionState::{Committed, Parked, Prepared, RolledBack};
 use braidmq_client::{
-    Check, ErrorKind, GroupSettings, Message, Producer, ProducerOptions, Resolution, Transaction,
+    Check, ErrorKind, GroupMode, GroupSettings, Message, Producer, ProducerOptions, Resolution,
+    Start, Transaction,
 };
 use tokio::sync::mpsc;
 
@@ -211,4 +212,30 @@ async fn concurrent_transactions_share_a_stream() {
     };
     soon(futures_util::future::try_join_all((0..2000).map(one))).await.unwrap();
     assert_eq!(sorted(rig.contents("orders").await), numbers((0..2000).step_by(2)));
+}
+
+#[tokio::test]
+async fn a_seek_leaves_a_delivery_with_its_transaction_and_in_its_keys_order() {
+    let rig = Rig::start().await;
+    let ordered = GroupSettings { mode: GroupMode::Ordered.into(), ..Default::default() };
+    rig.group("input", "g", ordered).await;
+    for (body, key) in [("a1", "a"), ("a2", "a"), ("b1", "b")] {
+        rig.send(Message::new("input", body).with_key(key)).await;
+    }
+    let mut consumer = rig.join("input", "g").await;
+    assert_eq!(take(&mut consumer, 1).await, ["a1"]);
+    for _ in 0..2 {
+        let delivery = next(&mut consumer).await;
+        rig.producer.prepare(order(&body(&delivery)).acknowledge(&delivery)).await.unwrap();
+    }
+    rig.admin.seek("input", "g", Start::FIRST).await.unwrap();
+    let first = next(&mut consumer).await;
+    assert_eq!(body(&first), "a1");
+    rig.producer.commit("b1").await.unwrap();
+    rig.producer.rollback("a2").await.unwrap();
+    assert_quiet(&mut consumer).await;
+    first.acknowledge();
+    assert_eq!(take(&mut consumer, 1).await, ["a2"]);
+    consumer.flush().await.unwrap();
+    assert_eq!(rig.admin.group("input", "g").await.unwrap().lag, 0);
 }
