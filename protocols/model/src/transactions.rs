@@ -80,7 +80,7 @@ pub struct Consumed {
 pub enum TransactionState {
     /// Stored and undecided.
     Prepared,
-    /// Undecided, and its producers are no longer asked.
+    /// Undecided, and its checks have run out or had nobody to go to.
     Parked,
     /// Carried out.
     Committed,

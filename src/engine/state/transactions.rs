@@ -83,6 +83,10 @@ impl Transaction {
     pub fn first_check(&self) -> Timestamp {
         self.prepared_at.after(self.check_after_ms.unwrap_or(limits::FIRST_CHECK_MS))
     }
+
+    pub fn check_pause_ms(&self) -> u64 {
+        self.check_after_ms.unwrap_or(limits::NEXT_CHECK_MS).max(1)
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]

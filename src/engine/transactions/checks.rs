@@ -1,13 +1,14 @@
 //! Asks a producer group about its undecided transactions, and parks those that it never decides.
 //!
-//! Only a question that reaches a producer counts. While the group has none, its transactions wait.
+//! Only a question that reaches a producer counts. While the group has none, a transaction is parked
+//! when its questions would have run out, but they are still asked once a producer comes.
 
 use braidmq_model::{Check, Event, TransactionState};
 use foldhash::HashMap;
 
 use crate::engine::alarms::Alarm;
 use crate::engine::answer::Caller;
-use crate::engine::state::{Name, Record, TransactionRecord, VhostId};
+use crate::engine::state::{Name, Record, Transaction, TransactionRecord, VhostId};
 use crate::engine::{Core, Stored, limits};
 
 /// The channels that answer for each producer group.
@@ -41,6 +42,14 @@ impl Core {
         }
     }
 
+    /// Where an undecided transaction stands for an operator.
+    pub(super) fn standing(&self, vhost: VhostId, open: &Transaction) -> TransactionState {
+        let asking_ms = open.check_pause_ms().saturating_mul(limits::TRANSACTION_CHECKS.into());
+        let abandoned = open.first_check().after(asking_ms) <= self.now
+            && !self.checkers.contains_key(&(vhost, open.group.clone()));
+        if abandoned { TransactionState::Parked } else { open.state() }
+    }
+
     pub fn check_transactions(&mut self, vhost: VhostId) -> Stored {
         for _ in 0..limits::SLICE_ENTRIES {
             let transactions = &mut self.state.vhosts[vhost].transactions;
@@ -62,7 +71,7 @@ impl Core {
                     checks: open.checks + 1,
                     head: open.messages.first().map(|staged| staged.head.clone()),
                 };
-                let pause_ms = open.check_after_ms.unwrap_or(limits::NEXT_CHECK_MS).max(1);
+                let pause_ms = open.check_pause_ms();
                 transactions.checks.set(id.clone(), self.now.after(pause_ms));
                 self.emit(
                     to.connection,

@@ -191,7 +191,7 @@ impl Core {
             TransactionInfo {
                 id: id.to_string(),
                 group: transaction.group.to_string(),
-                state: transaction.state(),
+                state: self.standing(vhost, transaction),
                 prepared_at: transaction.prepared_at,
                 checks: transaction.checks.min(limits::TRANSACTION_CHECKS),
                 messages: transaction.messages.len() as u32,

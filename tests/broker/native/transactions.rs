@@ -239,3 +239,18 @@ async fn a_seek_leaves_a_delivery_with_its_transaction_and_in_its_keys_order() {
     consumer.flush().await.unwrap();
     assert_eq!(rig.admin.group("input", "g").await.unwrap().lag, 0);
 }
+
+#[tokio::test]
+async fn a_transaction_with_nobody_to_ask_is_parked_until_a_member_comes() {
+    let rig = Rig::start().await;
+    let member = silent_member(&rig).await;
+    member.prepare(order("7").check_after(ms(5))).await.unwrap();
+    member.prepare(order("8").check_after(ms(u64::MAX))).await.unwrap();
+    let states = async || {
+        let undecided = rig.admin.transactions(None, 2).await.unwrap();
+        undecided.iter().map(|transaction| transaction.state()).collect::<Vec<_>>()
+    };
+    eventually("one is parked", async || states().await == [Parked, Prepared]).await;
+    let _checker = checker(&rig, Resolution::Commit).await;
+    assert_eq!(take(&mut rig.join("orders", "g").await, 1).await, ["7"]);
+}
