@@ -52,6 +52,8 @@ pub struct Channel {
     pub lease_check: Option<Timestamp>,
     /// Whether a lease may end without the client's knowledge, so that an unknown tag is no fault.
     pub lenient: bool,
+    /// If it is lenient, the highest tag that its client has settled, and when it last settled any.
+    pub reached: (u64, Timestamp),
     pub consumers: HashMap<ConsumerId, MemberId>,
     /// The member that held the lease of its latest get.
     pub getter: MemberId,

@@ -45,7 +45,9 @@ impl Core {
                 let (deadline, leases) =
                     (self.now.after(*lease_ms), &mut self.connections.channel(caller).leases);
                 for &tag in tags {
-                    leases.get_mut(tag).into_iter().for_each(|lease| lease.deadline = deadline);
+                    if let Some(lease) = leases.get_mut(tag) {
+                        (lease.deadline, lease.extended) = (deadline, true);
+                    }
                 }
                 self.watch_lease(caller, deadline);
             }

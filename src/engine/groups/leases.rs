@@ -23,6 +23,8 @@ pub struct Lease {
     pub lane: u8,
     /// Whether it has ended for its group, and only keeps its packet id in use.
     pub void: bool,
+    /// Whether its member has chosen the deadline.
+    pub extended: bool,
     pub body_length: u32,
     pub offset: u64,
     pub deadline: Timestamp,
@@ -51,6 +53,7 @@ impl Core {
             member: id,
             lane: taken.lane,
             void: false,
+            extended: false,
             body_length,
             offset: taken.offset,
             deadline,
@@ -86,6 +89,9 @@ impl Core {
             (true, tag) => 0..=tag,
             (false, tag) => tag..=tag,
         };
+        if channel.lenient {
+            channel.reached = (channel.reached.0.max(settle.tag), self.now);
+        }
         if settle.staged {
             let staged = &mut channel.staging.leases;
             channel.leases.drain(tags, |tag, lease| staged.push((tag, lease, settle.verdict)));
@@ -223,11 +229,20 @@ impl Core {
         let Some(caller) = self.connections.caller(connection, channel) else { return Ok(()) };
         let Some(channel) = self.connections[connection].channel(channel) else { return Ok(()) };
         let (mut overdue, mut next) = (Vec::new(), Timestamp::NEVER);
+        let (reached, settled_at) = channel.reached;
         for (tag, lease) in channel.leases.iter_from(0) {
-            match self.members[lease.member].group {
-                Some(group) if lease.deadline <= self.now => overdue.push((tag, group)),
-                Some(_) => next = next.min(lease.deadline),
-                None => {}
+            let Some(group) = self.members[lease.member].group else { continue };
+            // Waiting its turn behind others that are being settled is no failure of a delivery.
+            let deadline = match self.state.groups[group].rules.lease_ms {
+                Some(ms) if tag > reached && !lease.extended => {
+                    lease.deadline.max(settled_at.after(ms))
+                }
+                _ => lease.deadline,
+            };
+            if deadline <= self.now {
+                overdue.push((tag, group));
+            } else {
+                next = next.min(deadline);
             }
         }
         let pause_ms = channel.leases.len() as u64 / LEASES_CHECKED_PER_MS;

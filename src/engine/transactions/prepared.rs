@@ -1,5 +1,6 @@
 //! Transactions with an id, which are stored first and decided later. The first decision is final.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use braidmq_model::{Consumed, Prepare, RefusalKind, Reply, TransactionInfo, TransactionState};
@@ -53,12 +54,7 @@ impl Core {
         }
         let groups = prepare.acknowledge.iter().map(|consumed| self.claimable(vhost, consumed));
         let groups = groups.collect::<Refusable<Vec<_>>>()?;
-        let claims = prepare
-            .acknowledge
-            .iter()
-            .zip(groups)
-            .map(|(consumed, group)| self.claim(group, consumed));
-        let claims = claims.collect::<Stored<_>>()?;
+        let claims = self.claim(&prepare.acknowledge, &groups)?;
 
         let (id, group) = (Name::from(prepare.id.as_str()), prepare.group.as_str().into());
         let transaction = Transaction {
@@ -103,18 +99,32 @@ impl Core {
         Ok(id)
     }
 
-    /// Takes a message from whoever has it, and keeps it from delivery.
-    fn claim(&mut self, id: GroupId, consumed: &Consumed) -> Stored<Claim> {
-        let &Consumed { ref group, ref member, queue: lane, offset } = consumed;
-        let lease =
-            self.leases_of(id).find(|(_, _, lease)| (lease.lane, lease.offset) == (lane, offset));
-        if let Some((caller, tag)) = lease.map(|(caller, tag, _)| (caller, tag)) {
-            self.revoke(caller, tag, Ending::Forgotten)?;
+    /// Takes messages from whoever has them in their `groups`, and keeps them from delivery.
+    fn claim(&mut self, messages: &[Consumed], groups: &[GroupId]) -> Stored<Vec<Claim>> {
+        let mut wanted = BTreeMap::<GroupId, BTreeSet<(u8, u64)>>::new();
+        for (consumed, &id) in messages.iter().zip(groups) {
+            wanted.entry(id).or_default().insert((consumed.queue, consumed.offset));
         }
-        self.write(Record::Group(id, GroupRecord::Hold(lane, offset, true)))?;
-        let [topic, group, member] =
-            [&group.topic, &group.group, member].map(|name| Name::from(name.as_str()));
-        Ok(Claim { topic, group, member, lane, offset })
+        for (id, places) in wanted {
+            let leases = self
+                .leases_of(id)
+                .filter(|(_, _, lease)| places.contains(&(lease.lane, lease.offset)))
+                .take(places.len());
+            for (caller, tag) in leases.map(|(caller, tag, _)| (caller, tag)).collect::<Vec<_>>() {
+                let channel = self.connections.channel(caller);
+                channel.reached = (channel.reached.0.max(tag), self.now);
+                self.revoke(caller, tag, Ending::Forgotten)?;
+            }
+            for (lane, offset) in places {
+                self.write(Record::Group(id, GroupRecord::Hold(lane, offset, true)))?;
+            }
+        }
+        let claims = messages.iter().map(|&Consumed { ref group, ref member, queue, offset }| {
+            let [topic, group, member] =
+                [&group.topic, &group.group, member].map(|name| Name::from(name.as_str()));
+            Claim { topic, group, member, lane: queue, offset }
+        });
+        Ok(claims.collect())
     }
 
     pub(super) fn decide(

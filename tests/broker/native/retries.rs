@@ -179,3 +179,19 @@ async fn the_rest_of_a_partly_acknowledged_batch_comes_again() {
     assert_eq!(acknowledged, numbers(0..400).into_iter().collect());
     assert_eq!(rig.count(DEAD).await, 0);
 }
+
+#[tokio::test]
+async fn a_delivery_that_waits_behind_others_does_not_time_out_but_a_forgotten_one_does() {
+    let rig = Rig::start().await;
+    rig.group("orders", "g", GroupSettings { lease_ms: 1500, ..retrying(0, &[1]) }).await;
+    rig.fill("orders", 0..40).await;
+    let mut consumer = rig.join("orders", "g").await;
+    next(&mut consumer).await;
+    for _ in 1..40 {
+        let delivery = next(&mut consumer).await;
+        pause(60).await;
+        delivery.acknowledge();
+    }
+    consumer.flush().await.unwrap();
+    assert_eq!(rig.contents(DEAD).await, ["0"]);
+}
