@@ -79,6 +79,8 @@ pub enum Reply {
     Producer {
         /// The highest sequence number stored from it, or zero.
         last_sequence: u64,
+        /// Tells this holder of its id from earlier and later ones. It is never zero.
+        epoch: u64,
     },
     /// Where the transaction stands.
     Transaction(TransactionState),

@@ -16,6 +16,8 @@ pub enum TransactionRequest {
     OpenProducer {
         /// The name under which its sequence numbers are kept.
         id: String,
+        /// The epoch to go on in, which is refused if a newer one has begun. `None` begins one.
+        epoch: Option<u64>,
     },
     /// Offers the channel for [checks](Check) on a producer group's transactions.
     AnswerChecks {

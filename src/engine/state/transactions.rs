@@ -24,12 +24,15 @@ pub enum TransactionRecord {
     Check(Name),
     AddProducer(Name),
     RemoveProducer(ProducerId),
+    /// A new holder of the producer's id shuts out those of lower epochs.
+    Epoch(ProducerId, u64),
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Producer {
     pub vhost: VhostId,
     name: Name,
+    pub epoch: u64,
     pub last_sequence: u64,
     pub used_at: Timestamp,
     #[serde(skip)]
@@ -165,10 +168,15 @@ impl State {
                 self.producers.insert(Producer {
                     vhost,
                     name,
+                    epoch: 0,
                     last_sequence: 0,
                     used_at,
                     holder: None,
                 });
+            }
+            TransactionRecord::Epoch(id, epoch) => {
+                let producer = &mut self.producers[id];
+                (producer.epoch, producer.used_at) = (epoch, self.clock);
             }
             TransactionRecord::RemoveProducer(id) => {
                 self.vhosts[vhost].producers.remove(&self.producers.remove(id).name);

@@ -43,7 +43,9 @@ impl Core {
         request: &TransactionRequest,
     ) -> Refusable<Answer> {
         let reply = match request {
-            TransactionRequest::OpenProducer { id } => self.open_producer(caller, id)?,
+            TransactionRequest::OpenProducer { id, epoch } => {
+                self.open_producer(caller, id, *epoch)?
+            }
             TransactionRequest::AnswerChecks { group } => {
                 self.answer_checks(caller, group);
                 return Answer::at_once(Reply::Done);

@@ -10,7 +10,12 @@ use crate::engine::{Core, Stored, limits};
 const SWEEP_INTERVAL_MS: u64 = 3_600_000;
 
 impl Core {
-    pub(super) fn open_producer(&mut self, caller: Caller, name: &str) -> Refusable<Reply> {
+    pub(super) fn open_producer(
+        &mut self,
+        caller: Caller,
+        name: &str,
+        epoch: Option<u64>,
+    ) -> Refusable<Reply> {
         self.release_producer(caller);
         if !self.state.vhosts[caller.vhost].producers.contains_key(name) {
             if self.state.producers.len() >= limits::PRODUCERS {
@@ -22,10 +27,20 @@ impl Core {
             ))?;
         }
         let id = self.state.vhosts[caller.vhost].producers[name];
+        let current = self.state.producers[id].epoch;
+        // Going by the clock keeps epochs rising even after an id has been forgotten.
+        let newest = self.now.0.max(current + 1);
+        let epoch = epoch.map_or(newest, |epoch| epoch.min(newest));
+        if epoch < current {
+            return refuse(RefusalKind::Locked, format!("a newer producer has the id '{name}'"));
+        }
+        if epoch > current {
+            self.write(Record::Transaction(caller.vhost, TransactionRecord::Epoch(id, epoch)))?;
+        }
         self.connections.channel(caller).producer = Some(id);
         let producer = &mut self.state.producers[id];
         producer.holder = Some((caller.connection, caller.channel));
-        Ok(Reply::Producer { last_sequence: producer.last_sequence })
+        Ok(Reply::Producer { last_sequence: producer.last_sequence, epoch })
     }
 
     pub fn release_producer(&mut self, caller: Caller) {

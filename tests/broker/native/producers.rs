@@ -138,3 +138,17 @@ async fn patience_ends_with_a_retryable_error_and_the_client_recovers() {
     .await;
     assert_eq!(take(&mut consumer, 1).await, ["on"]);
 }
+
+#[tokio::test]
+async fn an_older_producer_cannot_take_its_id_back_by_reconnecting_even_after_a_crash() {
+    let rig = Rig::start().await;
+    let (relay, client) = relayed(&rig).await;
+    let options = ProducerOptions::default().id("feed");
+    let older = client.producer(options.clone()).await.unwrap();
+    let newer = rig.client.producer(options).await.unwrap();
+    newer.send(Message::new("orders", "new")).await.unwrap();
+    let rig = rig.crash().await;
+    relay.cut(rig.broker.native);
+    refused(older.send(Message::new("orders", "old")), ErrorKind::Locked, "newer producer").await;
+    assert_eq!(rig.contents("orders").await, ["new"]);
+}

@@ -155,6 +155,7 @@ impl Producer {
             producer_id: options.id.filter(|id| !id.is_empty()).unwrap_or_else(unique_name),
             producer_group: options.group,
             answers_checks: options.checker.is_some(),
+            epoch: 0,
         };
         let shared = Arc::new(Shared::default());
         let stored_sequence = stream::start(client, open, shared.clone(), options.checker).await?;

@@ -86,9 +86,10 @@ impl Driver {
         loop {
             let blamed = {
                 let mut state = self.shared.state();
+                // The stream that took the id may be a late one of this producer. Opening tells.
+                let displaced = error.kind() == ErrorKind::Locked && error.refused.is_some();
                 let blamed = match error.refused {
-                    // Opening again would take the id back from the producer that has it now.
-                    _ if error.kind() == ErrorKind::Locked => None,
+                    _ if displaced => None,
                     Some(Refused::Sequence(_)) => Some(Kind::Message),
                     Some(Refused::TransactionId(_)) => Some(Kind::Transaction),
                     None => None,
@@ -103,7 +104,9 @@ impl Driver {
                     state.outbox.fail(&error);
                 }
                 self.shared.room.notify_waiters();
-                if !(blamed || error.retryable) || state.dropped && state.outbox.is_empty() {
+                if !(blamed || displaced || error.retryable)
+                    || state.dropped && state.outbox.is_empty()
+                {
                     return Err(error);
                 }
                 blamed
@@ -128,7 +131,8 @@ impl Driver {
                 field::TRANSACTIONS => (Kind::Transaction, result(found.bytes()?)?),
                 field::DECISIONS => (Kind::Decision, result(found.bytes()?)?),
                 field::OPENED => {
-                    self.stored_sequence = v1::Opened::decode(found.bytes()?)?.last_sequence;
+                    let opened = v1::Opened::decode(found.bytes()?)?;
+                    (self.stored_sequence, self.open.epoch) = (opened.last_sequence, opened.epoch);
                     continue;
                 }
                 field::CHECKS => {

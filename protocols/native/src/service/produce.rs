@@ -184,7 +184,10 @@ impl Producer {
         self.awaited.push_back(Awaited::Opening);
         let opening = match open.producer_id.clone() {
             id if id.is_empty() => Request::Barrier,
-            id => Request::Transaction(TransactionRequest::OpenProducer { id }),
+            id => Request::Transaction(TransactionRequest::OpenProducer {
+                id,
+                epoch: Some(open.epoch).filter(|&epoch| epoch > 0),
+            }),
         };
         turn.request(CHANNEL, opening);
         if open.answers_checks {
@@ -308,10 +311,12 @@ impl Producer {
             }
             (_, Err(refusal)) => return Err(refusal.clone().into()),
             (Some(Awaited::Opening), Ok(reply)) => {
-                let last_sequence =
-                    if let Reply::Producer { last_sequence } = reply { *last_sequence } else { 0 };
+                let (last_sequence, epoch) = match *reply {
+                    Reply::Producer { last_sequence, epoch } => (last_sequence, epoch),
+                    _ => (0, 0),
+                };
                 let (window_entries, window_bytes) = (WINDOW_ENTRIES as u32, WINDOW_BYTES as u32);
-                let opened = v1::Opened { last_sequence, window_entries, window_bytes };
+                let opened = v1::Opened { last_sequence, window_entries, window_bytes, epoch };
                 put_message(out, response::OPENED, &opened);
             }
             (Some(Awaited::Checks) | None, Ok(_)) => {}
