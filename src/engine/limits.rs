@@ -51,6 +51,8 @@ pub const TRANSACTION_CHECKS: u32 = 15;
 pub const REMEMBERED_DECISIONS: usize = 500_000;
 /// The most producers whose sequence numbers are kept.
 pub const PRODUCERS: usize = 1_000_000;
+/// How many runs of a producer's messages that were turned away are remembered: a full window.
+pub const TURNED_AWAY_RUNS: usize = 1 << 16;
 /// How long an unused producer's sequence number is kept.
 pub const PRODUCER_IDLE_MS: u64 = 7 * 24 * 3_600_000;
 

@@ -69,6 +69,10 @@ impl Core {
             });
         }
         if publish.assurance != Assurance::None {
+            let outcome = match outcome {
+                Outcome::Duplicate => self.outcome_of_repeat(caller, publish.token),
+                first => first,
+            };
             let receipt = Receipt { channel, token: publish.token, id, outcome };
             self.emit(connection, wait, Event::Receipt(receipt));
         }
@@ -87,7 +91,7 @@ impl Core {
     fn remember(&mut self, caller: Caller, token: u64, outcome: Outcome) -> Stored<Position> {
         let Some(session) = self.connections[caller.connection].session else {
             if outcome != Outcome::Duplicate {
-                self.advance_sequence(caller, token)?;
+                self.advance_sequence(caller, token, outcome)?;
             }
             return Ok(OPEN_BATCH);
         };

@@ -1,6 +1,7 @@
 //! Prepared transactions, recent decisions, and the sequence numbers of producers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 
 use braidmq_model::{ChannelId, ConnectionId, Timestamp, TransactionState};
 use bytes::Bytes;
@@ -26,6 +27,8 @@ pub enum TransactionRecord {
     RemoveProducer(ProducerId),
     /// A new holder of the producer's id shuts out those of lower epochs.
     Epoch(ProducerId, u64),
+    /// A full queue turned away the producer's message with this sequence number.
+    TurnAway(ProducerId, u64),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,9 +37,26 @@ pub struct Producer {
     name: Name,
     pub epoch: u64,
     pub last_sequence: u64,
+    /// The latest runs of sequence numbers that a full queue turned away, oldest first.
+    turned_away: VecDeque<RangeInclusive<u64>>,
     pub used_at: Timestamp,
     #[serde(skip)]
     pub holder: Option<(ConnectionId, ChannelId)>,
+}
+
+impl Producer {
+    pub fn was_turned_away(&self, sequence: u64) -> bool {
+        let index = self.turned_away.partition_point(|run| *run.end() < sequence);
+        self.turned_away.get(index).is_some_and(|run| run.contains(&sequence))
+    }
+
+    fn turn_away(&mut self, sequence: u64) {
+        let run = self.turned_away.pop_back_if(|run| *run.end() + 1 == sequence);
+        if self.turned_away.len() == limits::TURNED_AWAY_RUNS {
+            self.turned_away.pop_front();
+        }
+        self.turned_away.push_back(run.map_or(sequence, |run| *run.start())..=sequence);
+    }
 }
 
 /// A stored message that no reader can see yet.
@@ -170,6 +190,7 @@ impl State {
                     name,
                     epoch: 0,
                     last_sequence: 0,
+                    turned_away: VecDeque::new(),
                     used_at,
                     holder: None,
                 });
@@ -178,6 +199,7 @@ impl State {
                 let producer = &mut self.producers[id];
                 (producer.epoch, producer.used_at) = (epoch, self.clock);
             }
+            TransactionRecord::TurnAway(id, sequence) => self.producers[id].turn_away(sequence),
             TransactionRecord::RemoveProducer(id) => {
                 self.vhosts[vhost].producers.remove(&self.producers.remove(id).name);
             }

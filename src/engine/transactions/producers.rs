@@ -1,6 +1,6 @@
 //! Idempotent producers. A sequence number is recorded in the same batch as its message.
 
-use braidmq_model::{RefusalKind, Reply};
+use braidmq_model::{Outcome, RefusalKind, Reply};
 
 use crate::engine::alarms::Alarm;
 use crate::engine::answer::{Caller, Refusable, refuse};
@@ -69,9 +69,25 @@ impl Core {
         Ok(pending.map_or(producer.last_sequence, |(_, sequence)| sequence))
     }
 
+    /// The answer to a message that is sent again, which is a duplicate only if it was taken.
+    #[cold]
+    pub fn outcome_of_repeat(&mut self, caller: Caller, sequence: u64) -> Outcome {
+        let id = self.connections.channel(caller).producer;
+        match id.is_some_and(|id| self.state.producers[id].was_turned_away(sequence)) {
+            true => Outcome::Full,
+            false => Outcome::Duplicate,
+        }
+    }
+
     #[inline]
-    pub fn advance_sequence(&mut self, caller: Caller, sequence: u64) -> Stored {
+    pub fn advance_sequence(&mut self, caller: Caller, sequence: u64, outcome: Outcome) -> Stored {
         let id = self.connections.channel(caller).producer.expect("a producer's channel");
+        if outcome == Outcome::Full {
+            self.write(Record::Transaction(
+                caller.vhost,
+                TransactionRecord::TurnAway(id, sequence),
+            ))?;
+        }
         if self.journal.producing.is_some_and(|(pending, _)| pending != id) {
             self.flush_records()?;
         }

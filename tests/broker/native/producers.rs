@@ -7,6 +7,7 @@ use braidmq_client::{
 
 use super::relay::Relay;
 use super::rig::*;
+use crate::amqp::client as amqp;
 
 async fn relayed(rig: &Rig) -> (Relay, Client) {
     let relay = Relay::to(rig.broker.native).await;
@@ -151,4 +152,23 @@ async fn an_older_producer_cannot_take_its_id_back_by_reconnecting_even_after_a_
     relay.cut(rig.broker.native);
     refused(older.send(Message::new("orders", "old")), ErrorKind::Locked, "newer producer").await;
     assert_eq!(rig.contents("orders").await, ["new"]);
+}
+
+#[tokio::test]
+async fn a_resend_of_what_a_full_queue_turned_away_is_no_duplicate() {
+    let mut rig = Rig::start().await;
+    let arguments = [("x-max-length", 1.into()), ("x-overflow", amqp::text("reject-publish"))];
+    amqp::Client::connect(&rig.broker).await.queue("small", &arguments).await;
+    for taken in [Outcome::Accepted, Outcome::Duplicate] {
+        let producer = rig.client.producer(ProducerOptions::default().id("feed")).await.unwrap();
+        let mut answers = Vec::new();
+        for (row, topic) in (1..).zip(["small", "small", "small", "orders", "small"]) {
+            let pending = producer.enqueue_numbered(row, Message::new(topic, "")).await.unwrap();
+            let answer = soon(pending.receipt()).await;
+            answers.push(answer.map(|receipt| receipt.outcome()).map_err(|error| error.kind()));
+        }
+        let full = Err(ErrorKind::Limit);
+        assert_eq!(answers, [Ok(taken), full, full, Ok(taken), full]);
+        rig = rig.crash().await;
+    }
 }
