@@ -125,7 +125,7 @@ async fn serve(
             }
             Service::Native => {
                 let port = native_port.take().expect("there is one gRPC listener");
-                let task = serve_native(socket.into_std()?, port, stopping.clone());
+                let task = serve_native(socket.into_std()?, seats.clone(), port, stopping.clone());
                 placement.start(&mut workers, "native", task)?;
                 continue;
             }
@@ -173,9 +173,10 @@ fn recover(
 /// Moves `socket` to the runtime that runs this, and serves gRPC clients on it.
 async fn serve_native(
     socket: std::net::TcpListener,
+    seats: Seats,
     port: EnginePort,
     stop: watch::Receiver<bool>,
 ) {
     let socket = TcpListener::from_std(socket).expect("a new runtime can watch one socket");
-    native::serve(socket, port, stop).await;
+    native::serve(socket, seats, port, stop).await;
 }

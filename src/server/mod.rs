@@ -13,7 +13,7 @@ mod driver;
 mod http;
 mod lifecycle;
 mod listener;
-pub mod native;
+mod native;
 mod port;
 mod threads;
 mod transport;

@@ -12,8 +12,8 @@ use braidmq_model::{Command, Commands, ConnectionId, Event, Events, Farewell, Ti
 use braidmq_native::service::{self, Engine, Link};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
-use tonic::transport::server::TcpIncoming;
 
+use super::listener::{Seated, Seats};
 use super::{Arrival, Clock, EnginePort};
 
 /// How many batches may wait for the hub, beside one in the hands of each stream.
@@ -23,12 +23,17 @@ const WAITING_BATCHES: usize = 4;
 const FAREWELL: Duration = Duration::from_secs(1);
 
 /// Serves gRPC clients on `listener` until `stop` is true, and their connections are released.
-pub async fn serve(listener: TcpListener, port: EnginePort, stop: watch::Receiver<bool>) {
+pub(super) async fn serve(
+    listener: TcpListener,
+    seats: Seats,
+    port: EnginePort,
+    stop: watch::Receiver<bool>,
+) {
     let (commands, inbox) = mpsc::channel(WAITING_BATCHES);
     let (worker, clock) = (port.worker(), port.clock().clone());
     let links = Arc::new(Links { worker, clock, commands, slots: Mutex::default() });
     let routes = service::routes(links.clone()).await;
-    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let incoming = Seated::incoming(listener, seats);
     let server = service::server().add_routes(routes);
     let mut server =
         tokio::spawn(server.serve_with_incoming_shutdown(incoming, stopped(stop.clone())));

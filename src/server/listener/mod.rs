@@ -5,6 +5,7 @@
 
 mod origin;
 mod preamble;
+mod seated;
 mod seats;
 mod upgrade;
 
@@ -19,6 +20,7 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::task::JoinSet;
 
 pub use self::origin::Origin;
+pub use self::seated::Seated;
 pub use self::seats::Seats;
 use super::transport::Transport;
 use super::worker::{Newcomer, Protocol};

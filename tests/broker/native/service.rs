@@ -136,3 +136,15 @@ async fn a_stop_ends_open_streams_with_a_retryable_status() {
     rig.broker.stop();
     refused(async { Ok(responses.message().await?) }, ErrorKind::Unavailable, "").await;
 }
+
+#[tokio::test]
+async fn a_connection_beyond_the_limit_waits_until_another_ends() {
+    let broker = crate::harness::Broker::start_with(&["--max-connections", "1"]);
+    let first = tokio::net::TcpStream::connect(broker.native).await.unwrap();
+    let call =
+        async { braidmq_client::Client::connect(broker.native).await?.admin().topics().await };
+    let mut call = std::pin::pin!(call);
+    assert!(tokio::time::timeout(ms(300), &mut call).await.is_err());
+    drop(first);
+    assert_eq!(soon(call).await, Ok(vec![]));
+}
