@@ -4,6 +4,7 @@
 //! always ends that connection, whatever the client does.
 
 mod admin;
+mod budget;
 mod consume;
 mod inbound;
 mod leases;
@@ -17,10 +18,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use braidmq_model::limits::LOGIN_MS;
+use tonic::body::Body;
+use tonic::codegen::http;
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::{Request, Response, Status, Streaming};
+use tower::layer::util::{Identity, Stack};
+use tower::util::MapRequestLayer;
 
+use self::budget::Budget;
 pub use self::link::{Engine, Link};
 use crate::limits;
 use crate::v1::admin_server::AdminServer;
@@ -31,8 +37,12 @@ const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 const STREAMS_PER_CONNECTION: u32 = 1024;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
+type Call = http::Request<Body>;
+type Layers<F> = Stack<MapRequestLayer<F>, Identity>;
+
 /// An HTTP/2 server that is tuned for the streams, and that finds dead clients by pinging them.
-pub fn server() -> Server {
+pub fn server() -> Server<Layers<impl Fn(Call) -> Call + Clone + Send + Sync + 'static>> {
+    let budget = Budget::default();
     Server::builder()
         .initial_stream_window_size(limits::HTTP2_WINDOW_BYTES)
         .initial_connection_window_size(4 * limits::HTTP2_WINDOW_BYTES)
@@ -40,6 +50,7 @@ pub fn server() -> Server {
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(Duration::from_millis(LOGIN_MS)))
+        .layer(MapRequestLayer::new(move |call: Call| call.map(|body| budget.watch(body))))
 }
 
 /// All of the protocol's services. Other gRPC services on the port can be added to them.
