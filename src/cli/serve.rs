@@ -45,7 +45,7 @@ pub struct Flags {
     #[arg(long, value_name = "LISTENER,...", value_delimiter = ',', value_parser = proxied)]
     proxy_protocol: Vec<Service>,
 
-    /// The most MQTT and AMQP connections [default: as many as the limit on open files allows]
+    /// The most MQTT, AMQP and gRPC connections [default: as many as the limit on open files allows]
     #[arg(long, value_name = "COUNT")]
     max_connections: Option<NonZeroU32>,
     /// The longest Keep Alive that an MQTT 5 client is granted

@@ -18,7 +18,7 @@ pub struct Config {
     pub origins: Vec<Origin>,
     /// How many cores it spreads over, if not all.
     pub cores: Option<usize>,
-    /// The most MQTT and AMQP connections, if not as many as the limit on open files allows.
+    /// The most client connections, if not as many as the limit on open files allows.
     pub most_connections: Option<usize>,
     /// MQTT's Server Keep Alive.
     pub longest_keep_alive_s: NonZeroU16,
