@@ -1,5 +1,7 @@
 //! Native consumer groups: making, changing, joining, moving and deleting them.
 
+use std::collections::BTreeSet;
+
 use braidmq_model::{
     Filter, GroupInfo, GroupMode, GroupName, GroupSettings, RefusalKind, Reply, Start,
 };
@@ -159,7 +161,9 @@ impl Core {
             }
         };
         let (template, named) = (&self.state.groups[id], self.named(id));
-        if let Some(filter) = filter.filter(|&filter| selective(filter) != named.settings.filter) {
+        if let Some(filter) =
+            filter.filter(|&filter| !agrees(filter, named.settings.filter.as_ref()))
+        {
             let text = format!(
                 "group '{group}' has the filter {}, but the member asks for {}",
                 show(named.settings.filter.as_ref()),
@@ -303,8 +307,19 @@ impl Core {
 /// The filter, unless it selects everything.
 fn selective(filter: &Filter) -> Option<Filter> {
     Some(filter)
-        .filter(|filter| !matches!(filter, Filter::Tags(tags) if tags.trim() == "*"))
+        .filter(|filter| !matches!(filter, Filter::Tags(tags) if matches!(tags.trim(), "*" | "")))
         .cloned()
+}
+
+/// Whether a member's filter is its group's. A list of tags may differ in order and spacing.
+fn agrees(asked: &Filter, stored: Option<&Filter>) -> bool {
+    fn tags(list: &str) -> BTreeSet<&str> {
+        list.split("||").map(str::trim).collect()
+    }
+    match (selective(asked).as_ref(), stored) {
+        (Some(Filter::Tags(asked)), Some(Filter::Tags(stored))) => tags(asked) == tags(stored),
+        (asked, stored) => asked == stored,
+    }
 }
 
 fn show(filter: Option<&Filter>) -> String {

@@ -125,3 +125,13 @@ async fn lag_counts_only_matches_once_they_are_known() {
         .await;
     assert_eq!(take(&mut consumer, 20).await, numbers((7..20_000).step_by(1000)));
 }
+
+#[tokio::test]
+async fn members_may_spell_one_list_of_tags_differently() {
+    let rig = Rig::start().await;
+    let member = |group, tags| ConsumerOptions::new("orders", group).filter(Filter::tags(tags));
+    for (group, tags) in [("some", "a||b"), ("some", " b || a"), ("all", "*"), ("all", " ")] {
+        rig.join_with(member(group, tags)).await;
+    }
+    refused(rig.client.consumer(member("some", "a || b || c")), ErrorKind::Conflict, "a||b").await;
+}
