@@ -60,5 +60,8 @@ pub const PRODUCER_IDLE_MS: u64 = 7 * 24 * 3_600_000;
 pub(super) const EVENT_BYTES: usize = 16 << 20;
 /// Commands wait while this much of the log is unsynced.
 pub(super) const UNSYNCED_BYTES: usize = 32 << 20;
-/// A task looks at so many entries before it lets others run.
+/// A group or a session sends so many before it lets others run. It is more than the commands of a
+/// turn can add, so that a consumer with room never falls behind its publishers.
+pub(super) const SLICE_DELIVERIES: usize = 128 << 10;
+/// Any other task looks at so many entries before it lets others run.
 pub(super) const SLICE_ENTRIES: usize = 8192;

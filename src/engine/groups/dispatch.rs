@@ -148,7 +148,7 @@ impl Core {
                 (self.state.backlog(id) / (8 * members)).clamp(1, LONGEST_SHARED_RUN) as usize
             }
         };
-        let mut budget = limits::SLICE_ENTRIES;
+        let mut budget = limits::SLICE_DELIVERIES;
         while let Some((member, room)) = self.next_member(id) {
             let mut walk = self.start_walk(id, budget);
             let (mut sent, mut stop) = (0, None);

@@ -88,7 +88,7 @@ impl Core {
         {
             return Ok(());
         }
-        let mut budget = limits::SLICE_ENTRIES;
+        let mut budget = limits::SLICE_DELIVERIES;
         while self.can_send(id) && !self.link(id).ready.is_empty() {
             if budget == 0 || !self.runs_tasks() {
                 self.postpone(Task::Session(id));

@@ -32,6 +32,8 @@ pub struct Cache {
     promised: usize,
     /// The load and the chunk of the last hit.
     hint: Cell<(usize, usize)>,
+    /// Where the furthest load ends. A reader that works through a backlog misses beyond it.
+    end: u64,
     bytes: usize,
     budget_bytes: usize,
     sweeps: u64,
@@ -40,7 +42,7 @@ pub struct Cache {
 impl Cache {
     pub fn new(budget_bytes: usize) -> Self {
         let (loads, hint) = Default::default();
-        Self { loads, promised: 0, hint, bytes: 0, budget_bytes, sweeps: 0 }
+        Self { loads, promised: 0, hint, end: 0, bytes: 0, budget_bytes, sweeps: 0 }
     }
 
     pub fn insert(&mut self, chunks: Vec<Chunk>) {
@@ -48,11 +50,15 @@ impl Cache {
         let (start, end) = (first.start.0, last.start.0 + last.bytes.len() as u64);
         let bytes = chunks.iter().map(|chunk| size_of::<Chunk>() + chunk.bytes.len()).sum();
         self.bytes += bytes;
+        self.end = self.end.max(end);
         self.promised += 1;
         self.loads.push_back(Kept { chunks, start, end, bytes, sweep: self.sweeps });
     }
 
     pub fn find(&self, location: Location) -> Option<&Chunk> {
+        if location.position.0 >= self.end {
+            return None;
+        }
         let hit = |load: usize, number: usize| {
             let chunk = self.loads.get(load)?.chunks.get(number)?;
             chunk.view(location)?;
@@ -89,5 +95,6 @@ impl Cache {
 
     fn evict(&mut self) {
         self.bytes -= self.loads.pop_front().map_or(0, |kept| kept.bytes);
+        self.end = self.loads.iter().map(|kept| kept.end).max().unwrap_or(0);
     }
 }

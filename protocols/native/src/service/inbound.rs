@@ -18,7 +18,7 @@ const SUBJECT_BYTES: usize = u16::MAX as usize;
 
 /// Appends `message` to `out`, and returns when it is due if it is delayed. After an error,
 /// `out` may end with a part of it. `scratch` is room in which to spell its subject.
-#[inline]
+#[inline(always)]
 pub(super) fn put(
     message: &wire::Message<'_>,
     now: Timestamp,
@@ -67,7 +67,7 @@ pub(super) fn put(
     Ok((envelope.delay_ms > 0).then(|| envelope.time.after(envelope.delay_ms)))
 }
 
-#[inline]
+#[inline(always)]
 fn route<'a>(
     message: &wire::Message<'a>,
     scratch: &'a mut Vec<u8>,

@@ -13,7 +13,7 @@ use crate::wire::field::{consume_response, delivery, message as field};
 use crate::wire::{self, put_bytes, put_nested, put_number, put_varint_field};
 
 /// Appends a delivery to a consume response.
-#[inline]
+#[inline(always)]
 pub(super) fn put_delivery(out: &mut Vec<u8>, of: &Delivery, message: Message<'_>, now: Timestamp) {
     let expected_bytes = message.as_bytes().len();
     put_nested(out, consume_response::DELIVERIES, expected_bytes, |out| {

@@ -114,7 +114,7 @@ impl<'a> Message<'a> {
     }
 
     /// Reads and checks an encoded message.
-    #[inline]
+    #[inline(always)]
     pub fn read(encoded: &'a [u8]) -> Result<Self, Malformed> {
         let mut read = Self::default();
         for found in Fields::new(encoded) {
