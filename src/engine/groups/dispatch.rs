@@ -63,6 +63,15 @@ impl Core {
         Walk { lane, lanes_left: lanes, budget, durable: topic.is_durable() }
     }
 
+    /// Makes the next walk round a topic start at `lane`. If it went on to load for another lane,
+    /// what was loaded for this one might leave memory before its turn, again and again.
+    fn resume_walk_at(&mut self, id: GroupId, lane: usize) {
+        let group = &mut self.state.groups[id];
+        if self.state.topics[group.topic].stream().is_some() {
+            group.live.rotation = lane + group.lanes.len() - 1;
+        }
+    }
+
     /// Takes the next entry that the group wants, and disposes of those before it.
     #[inline(always)]
     pub fn take_next(&mut self, id: GroupId, walk: &mut Walk) -> Stored<Next> {
@@ -172,7 +181,12 @@ impl Core {
             budget = if self.runs_tasks() { walk.budget } else { 0 };
             match stop {
                 None => continue,
-                Some(Next::Cold(wanted)) => self.load(Task::Group(id), wanted),
+                Some(Next::Cold(wanted)) => {
+                    if sent == 0 {
+                        self.resume_walk_at(id, walk.lane);
+                    }
+                    self.load(Task::Group(id), wanted);
+                }
                 Some(Next::Later) => self.postpone(Task::Group(id)),
                 Some(_) => {}
             }
