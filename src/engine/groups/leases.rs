@@ -199,6 +199,13 @@ impl Core {
     /// Ends a lease behind its client's back.
     pub fn revoke(&mut self, caller: Caller, tag: u64, ending: Ending) -> Stored {
         if self.connections[caller.connection].session.is_none() {
+            let channel = self.connections.channel(caller);
+            if channel.leases.get(tag).is_none()
+                && let Some(index) = channel.staging.leases.iter().rposition(|each| each.0 == tag)
+            {
+                let (_, lease, _) = channel.staging.leases.remove(index);
+                return self.end_leases(caller, &[lease], ending);
+            }
             return self.end_tags(caller, tag..=tag, ending);
         }
         let Some(lease) = self.connections.channel(caller).leases.get_mut(tag) else {
@@ -212,13 +219,17 @@ impl Core {
         }
     }
 
-    /// The channels and tags of a group's leases, member by member.
+    /// The channels and tags of a group's leases, member by member, the staged ones included.
     pub fn leases_of(&self, group: GroupId) -> impl Iterator<Item = (Caller, u64, &Lease)> {
         let live = &self.state.groups[group].live;
         live.consumers.iter().chain(&live.leaving).flat_map(move |&id| {
             let caller = self.members[id].caller;
             let channel = self.connections[caller.connection].channel(caller.channel);
-            let leases = channel.into_iter().flat_map(|channel| channel.leases.iter_from(0));
+            let leases = channel.into_iter().flat_map(|channel| {
+                // Newest first, which is the cheapest order in which to revoke them.
+                let staged = channel.staging.leases.iter().rev();
+                channel.leases.iter_from(0).chain(staged.map(|(tag, lease, _)| (*tag, lease)))
+            });
             leases
                 .filter(move |(_, lease)| lease.member == id && !lease.void)
                 .map(move |(tag, lease)| (caller, tag, lease))
