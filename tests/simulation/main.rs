@@ -1,0 +1,59 @@
+//! A seeded simulation of the engine and the store on a faulty disk, under a virtual clock.
+//!
+//! `clients` send commands and hear events, `world` mixes their steps with those of the disk and
+//! with faults, and `ledger` judges all that they see. `docs/testing.md` tells how to run it.
+
+mod catalogue;
+mod clients;
+mod ledger;
+mod letter;
+mod machine;
+mod network;
+mod scene;
+mod world;
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use self::world::World;
+
+const SEEDS: &str = "BRAIDMQ_SIM_SEEDS";
+const USUAL_SEEDS: Range<u64> = 0..40;
+
+/// `FROM..TO`, or one seed.
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var(SEEDS) else { return USUAL_SEEDS };
+    let number = |text: &str| text.parse().expect("seeds are FROM..TO, or one number");
+    match text.split_once("..") {
+        Some((from, to)) => number(from)..number(to),
+        None => number(&text)..number(&text) + 1,
+    }
+}
+
+/// The broken promise or the panic that ends a run, if any does.
+fn failure(mut world: World) -> Option<String> {
+    let panic = catch_unwind(AssertUnwindSafe(|| world.run())).err()?;
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    Some(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default().to_owned())
+}
+
+#[test]
+fn promises_hold_through_every_fault() {
+    let failures = seeds()
+        .filter_map(|seed| Some(format!("{SEEDS}={seed}: {}", failure(World::new(seed))?)))
+        .take(10)
+        .collect::<Vec<_>>();
+    assert!(failures.is_empty(), "\n{}", failures.join("\n"));
+}
+
+#[test]
+fn a_disk_that_does_not_sync_is_found_out() {
+    let mut failures = (0..20).filter_map(|seed| failure(World::new(seed).without_sync()));
+    assert!(failures.any(|text| text.contains("lost")));
+}
+
+#[test]
+fn a_seed_always_runs_the_same_way() {
+    let run = || World::new(1).run();
+    assert_eq!(run(), run());
+}
