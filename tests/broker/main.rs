@@ -4,6 +4,7 @@ mod amqp;
 mod bench;
 pub mod harness;
 
+mod crash;
 mod crossing;
 mod mqtt;
 mod native;
