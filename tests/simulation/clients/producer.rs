@@ -63,7 +63,10 @@ impl Producer {
     fn connect(&mut self, scene: &mut Scene) {
         let mut link = Link::open(&mut scene.network, self.index, &[PLAIN, STAGING, LOOK_UP]);
         if self.idempotent {
-            let open = TransactionRequest::OpenProducer { id: format!("producer{}", self.index) };
+            let open = TransactionRequest::OpenProducer {
+                id: format!("producer{}", self.index),
+                epoch: None,
+            };
             link.ask(&mut scene.network, PLAIN, Request::Transaction(open), Ask::OpenProducer);
         }
         self.link = Some(link);
@@ -74,10 +77,10 @@ impl Producer {
     }
 
     /// A message, and whether it is for a queue that may turn it away.
-    fn compose(may_overflow: bool, scene: &mut Scene) -> (Letter, bool) {
+    fn compose(scene: &mut Scene) -> (Letter, bool) {
         let letter = scene.compose_for_any();
         match scene.catalogue.pick_queue_name(&mut scene.rng, true) {
-            Some(subject) if may_overflow && scene.one_in(4) => {
+            Some(subject) if scene.one_in(4) => {
                 (Letter { address: Address::Exchange(b""), subject, delay_ms: 0, ..letter }, true)
             }
             _ => (letter, false),
@@ -85,7 +88,7 @@ impl Producer {
     }
 
     fn publish(&mut self, scene: &mut Scene) {
-        let (letter, may_overflow) = Self::compose(!self.idempotent, scene);
+        let (letter, may_overflow) = Self::compose(scene);
         let serial = scene.post(letter, self.index);
         self.last_token += 1;
         self.pending.push_back(Pending {
@@ -105,7 +108,7 @@ impl Producer {
     }
 
     fn stage(&mut self, scene: &mut Scene) {
-        let (letter, may_overflow) = Self::compose(true, scene);
+        let (letter, may_overflow) = Self::compose(scene);
         let staging = self.staging.get_or_insert_with(|| (scene.ledger.open_deal(), false));
         staging.1 |= may_overflow;
         let serial = scene.stage(letter, staging.0);
@@ -169,7 +172,7 @@ impl Producer {
     fn take_reply(&mut self, why: Ask, reply: &Result<Reply, Refusal>, scene: &mut Scene) {
         match (why, reply) {
             (Ask::Nothing, Ok(_)) => {}
-            (Ask::OpenProducer, &Ok(Reply::Producer { last_sequence })) => {
+            (Ask::OpenProducer, &Ok(Reply::Producer { last_sequence, .. })) => {
                 assert!(last_sequence >= self.last_receipt, "a producer's sequence is lost");
             }
             (Ask::Commit(deal, _), Ok(_)) => scene.ledger.acknowledge(deal),

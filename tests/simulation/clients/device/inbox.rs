@@ -21,7 +21,7 @@ struct Flight {
     /// Whether it goes back to its group when the connection ends, and is not resent.
     leased: bool,
     released: bool,
-    /// Whether it has come on this connection.
+    /// Whether its PUBLISH has come on this connection.
     here: bool,
 }
 
@@ -114,7 +114,7 @@ impl Inbox {
     /// PUBREL. After a crash it may come for a delivery that the client has completed.
     pub fn take_release(&mut self, id: u16, scene: &mut Scene) {
         if let Some(flight) = self.flights.get_mut(&id) {
-            (flight.released, flight.here) = (true, true);
+            flight.released = true;
             if let Some(sink) = flight.sink {
                 scene.ledger.discharge(sink, flight.serial);
                 scene.ledger.confirm(sink, flight.serial);
