@@ -21,11 +21,13 @@ pub enum DropReason {
     SlowSubscriber,
     /// It was larger than its subscriber takes.
     TooLarge,
+    /// It was damaged on disk.
+    Damaged,
 }
 
 impl DropReason {
     /// Every reason, with its name.
-    pub const ALL: [(Self, &str); 9] = [
+    pub const ALL: [(Self, &str); 10] = [
         (Self::Unrouted, "unrouted"),
         (Self::Expired, "expired"),
         (Self::Overflowed, "overflowed"),
@@ -35,6 +37,7 @@ impl DropReason {
         (Self::Purged, "purged"),
         (Self::SlowSubscriber, "slow_subscriber"),
         (Self::TooLarge, "too_large"),
+        (Self::Damaged, "damaged"),
     ];
 }
 

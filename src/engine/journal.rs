@@ -206,7 +206,7 @@ impl Core {
     pub fn checkpoint(&mut self) -> Stored {
         self.seal()?;
         let mut pins = self.store.pins();
-        self.state.pin(&mut pins);
+        self.state.pin(&mut pins, &mut self.store.pages);
         self.connections.pin(&mut pins);
         self.store
             .checkpoint(postcard::to_stdvec(&self.state).expect("the state serializes"), pins);

@@ -18,6 +18,7 @@ mod intake;
 mod journal;
 pub mod limits;
 mod outbox;
+mod quarantine;
 mod routing;
 mod sessions;
 mod state;

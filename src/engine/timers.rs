@@ -9,6 +9,7 @@ use super::alarms::Alarm;
 use super::answer::{Answer, Caller, Refusable, refuse};
 use super::errands::Attempt;
 use super::outbox::assemble;
+use super::quarantine::Holder;
 use super::routing::Body;
 use super::state::{Record, TimerRecord, VhostId};
 use super::tasks::{ReadAhead, Task};
@@ -56,6 +57,11 @@ impl Core {
                 return Ok(());
             }
             let Some(bytes) = assemble(&self.store.log, location, Location::default()) else {
+                if self.store.log.is_damaged(location) {
+                    self.quarantine(Holder::Timers(vhost), location);
+                    self.write(Record::Timer(vhost, TimerRecord::Remove(id)))?;
+                    continue;
+                }
                 let (wanted, _) = self.timers_ahead(vhost, None, self.now.after(LEAD_MS));
                 self.load(Task::Timers(vhost), wanted);
                 return Ok(());
@@ -110,6 +116,8 @@ impl Core {
                     (listing.after, listing.bytes) = (Some(id), listing.bytes + head.len());
                     listing.found.push(TimerInfo { id, head });
                 }
+                // It is quarantined when it falls due.
+                None if wanted.is_empty() && log.is_damaged(location) => listing.after = Some(id),
                 None if wanted.add(log, location, Location::default()) => {}
                 None => break,
             }

@@ -38,10 +38,10 @@ impl StoreError {
         matches!(*self.0, Cause::Damaged { .. })
     }
 
-    /// Whether the disk had no room.
+    /// Whether the disk had no room. A sync that failed does not count, since it is never retried.
     pub fn is_full(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
-        matches!(&*self.0, Cause::Io { error, .. } if matches!(error.kind(), StorageFull | QuotaExceeded))
+        matches!(&*self.0, Cause::Io { action, error, .. } if *action != "sync" && matches!(error.kind(), StorageFull | QuotaExceeded))
     }
 
     pub(super) fn io(action: &'static str, path: impl Display, error: io::Error) -> Self {

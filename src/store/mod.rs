@@ -4,6 +4,7 @@
 //! log's writer, its reader, and a keeper for all else. `docs/storage.md` describes the files.
 
 mod checkpoint;
+mod compaction;
 mod disk;
 mod error;
 mod format;
@@ -11,6 +12,7 @@ mod index;
 mod log;
 mod options;
 mod position;
+mod room;
 mod runner;
 #[cfg(test)]
 mod tests;
@@ -22,16 +24,17 @@ use std::sync::mpsc::{self, Receiver};
 use braidmq_model::Timestamp;
 
 pub use self::checkpoint::Pins;
-use self::checkpoint::{Checkpoint, Chore, Keeper, Manifest, Schedule};
+use self::checkpoint::{Checkpoint, Chore, Chosen, Keeper, Manifest, Schedule};
 use self::disk::Folder;
-pub use self::disk::{Access, Disk, DiskFile, FaultyDisk, FileDisk};
+pub use self::disk::{Access, Disk, DiskFile, FaultyDisk, FileDisk, Space};
 use self::error::Result;
 pub use self::error::StoreError;
 pub use self::index::{Entry, Index, Pages};
-pub use self::log::Log;
+pub use self::log::{Damage, Fetched, Log};
 use self::log::{Loaded, Replay, Segments};
 pub use self::options::Options;
 pub use self::position::{Chunk, Location, Offset, Position};
+pub use self::room::Room;
 pub use self::runner::Runner;
 use self::runner::{Lane, Outbox, Report};
 
@@ -39,6 +42,9 @@ use self::runner::{Lane, Outbox, Report};
 const SWEEP_MS: u64 = 900;
 /// After this many sweeps with no append, spare files are given back.
 const RESTING_SWEEPS: u64 = 2;
+/// The room that acknowledgements and compaction need: the segment being written, two that wait for
+/// checkpoints, and a pack.
+const RESERVED_SEGMENTS: u64 = 4;
 
 /// An open data folder. Dropping it stops its threads and syncs nothing more.
 pub struct Store {
@@ -55,6 +61,8 @@ pub struct Store {
     /// The loads that have finished since the last poll.
     loaded: Vec<Loaded>,
     swept_at: Timestamp,
+    /// Why a worker waits for room, if one has said so since it was last nudged.
+    stalled: Option<StoreError>,
     failure: Option<StoreError>,
 }
 
@@ -62,6 +70,8 @@ pub struct Store {
 pub struct Recovery {
     checkpoint: Option<Vec<u8>>,
     replay: Replay,
+    /// The damage that recovery has worked around.
+    pub damage: Vec<StoreError>,
 }
 
 impl Recovery {
@@ -80,17 +90,28 @@ impl Store {
     /// Opens a folder. Until [`resume`](Self::resume), only `pages` may be used.
     pub fn open(disk: Arc<dyn Disk>, runner: Runner, options: Options) -> Result<(Self, Recovery)> {
         let folder = Folder::open(disk)?;
-        let segments = Arc::new(Segments::open(folder.clone(), options.segment_bytes)?);
-        let (manifest, checkpoint) = Manifest::recover(&segments)?;
+        let options = options.fitted_to(folder.space()?.total);
+        let segments = Arc::new(Segments::open(folder, options.segment_bytes)?);
+        let chosen = Manifest::recover(&segments)?;
+        Self::start(segments, chosen, runner, options)
+    }
+
+    fn start(
+        segments: Arc<Segments>,
+        Chosen { manifest, state: checkpoint, damage }: Chosen,
+        runner: Runner,
+        options: Options,
+    ) -> Result<(Self, Recovery)> {
+        let pages = Pages::new(segments.folder.clone(), options.clone())?;
         let replay = Replay::new(&segments, manifest.position, options.buffer_bytes / 2);
         let state_bytes = checkpoint.as_ref().map_or(0, Vec::len);
         let schedule = Schedule::new(manifest.position, state_bytes, &options);
-        let keeper = Keeper::new(segments.clone(), manifest, options.spare_segments);
+        let keeper = Keeper::new(segments.clone(), manifest, pages.next_address(), options.clone());
         let (sender, reports) = mpsc::channel();
         let outbox = Outbox { reports: sender, runner };
         let store = Self {
             log: Log::new(segments.clone(), &outbox, &options)?,
-            pages: Pages::new(folder, options)?,
+            pages,
             segments,
             keeper: Lane::start(keeper, outbox)?,
             reports,
@@ -98,13 +119,17 @@ impl Store {
             checkpoints: VecDeque::new(),
             loaded: Vec::new(),
             swept_at: Timestamp::default(),
+            stalled: None,
             failure: None,
         };
-        Ok((store, Recovery { checkpoint, replay }))
+        Ok((store, Recovery { checkpoint, replay, damage }))
     }
 
     /// Ends recovery: what it found is made durable, and appends go on in the place of a torn tail.
     pub fn resume(&mut self, recovery: Recovery) -> Result {
+        for error in recovery.damage {
+            tracing::warn!("{error}; recovering without it");
+        }
         self.log.resume(recovery.replay.finish()?);
         self.submit_chores();
         Ok(())
@@ -122,6 +147,7 @@ impl Store {
     /// Seals a log that has gone idle and gives memory back. Call it at least once a second.
     pub fn tick(&mut self, now: Timestamp) {
         self.schedule.tick(now);
+        self.nudge_stalled();
         if now.0.abs_diff(self.swept_at.0) >= SWEEP_MS {
             self.swept_at = now;
             self.pages.sweep();
@@ -129,6 +155,18 @@ impl Store {
                 self.keeper.submit(Chore::Rest);
             }
         }
+    }
+
+    /// Measures the room that is left. While that is little, checkpoints come sooner, since only
+    /// they free it.
+    pub fn measure_room(&mut self) -> Result<Room> {
+        let (used, unused) = self.segments.used_and_unused_bytes(self.log.committed().0);
+        let free = self.segments.folder.space()?.free + unused;
+        let free = free.saturating_sub(self.log.uncommitted_bytes() as u64);
+        let segment_bytes = self.segments.usual_bytes;
+        let reserved = RESERVED_SEGMENTS * segment_bytes + 2 * self.schedule.state_bytes();
+        self.schedule.hurried_bytes = (free < 3 * reserved).then_some(segment_bytes);
+        Ok(Room { free, reserved, used })
     }
 
     /// Whether it is time for a [`checkpoint`](Self::checkpoint). Never while one is under way.
@@ -139,25 +177,26 @@ impl Store {
 
     /// An empty set of pins, to fill for a checkpoint.
     pub fn pins(&self) -> Pins {
-        Pins::new(&self.segments.all(), self.log.committed().0)
+        Pins::default()
     }
 
     /// Has `state` saved as of [`Log::end`], once that is committed. Whatever neither `pins` nor
     /// those of the checkpoint before name may then be deleted.
-    pub fn checkpoint(&mut self, state: Vec<u8>, mut pins: Pins) {
+    pub fn checkpoint(&mut self, state: Vec<u8>, pins: Pins) {
         self.log.seal();
         let position = self.log.end().0;
-        // Naming the segment where the log ends lets recovery notice if that file is lost.
-        pins.pin_position(position - 1);
-        let open_page_file = self.pages.flush(|file| pins.page_files.contains(&file));
+        let next_page = self.pages.flush(|file| pins.page_files.contains(&file));
         self.schedule.begin(position, state.len());
-        self.checkpoints.push_back(Checkpoint { position, state, pins, open_page_file });
+        self.checkpoints.push_back(Checkpoint { position, state, pins, next_page });
         self.submit_chores();
     }
 
-    /// Seals, and blocks until all is durable and any checkpoint under way is published.
+    /// Seals, and blocks until all is durable and any checkpoint under way is published. It fails
+    /// if the disk has no room for that.
     pub fn drain(&mut self) -> Result {
         self.log.seal();
+        self.take_reports()?;
+        self.nudge_stalled();
         loop {
             self.take_reports()?;
             self.log.vouch();
@@ -165,6 +204,7 @@ impl Store {
                 return Ok(());
             }
             if !self.step(0) {
+                self.stalled.clone().map_or(Ok(()), Err)?;
                 let report = self.reports.recv().expect("the workers outlive the store's wait");
                 self.take(report);
             }
@@ -180,6 +220,13 @@ impl Store {
             1 => self.log.step_reader(),
             _ => self.keeper.step(),
         })
+    }
+
+    fn nudge_stalled(&mut self) {
+        if self.stalled.take().is_some() {
+            self.log.nudge_writer();
+            self.keeper.nudge();
+        }
     }
 
     fn take_reports(&mut self) -> Result {
@@ -199,7 +246,9 @@ impl Store {
             Report::SpareWanted => self.keeper.submit(Chore::PrepareSpare),
             Report::Loaded(load) => self.loaded.push(load),
             Report::PagesWritten => self.pages.written(),
-            Report::Checkpointed => self.schedule.finish(),
+            Report::PagesToMove(pages) => self.pages.moved = pages,
+            Report::Checkpointed { unfinished } => self.schedule.finish(unfinished),
+            Report::Stalled(error) => self.stalled = Some(error),
             Report::Failed(error) => self.failure = self.failure.take().or(Some(error)),
         }
     }

@@ -2,11 +2,13 @@
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
+/// How many segments a disk should hold at least.
+const LEAST_SEGMENTS: u64 = 32;
 
 /// Sizes and intervals. None is part of the format, so a folder opens under any of them.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// The size of a segment file. A larger batch makes its segment grow.
+    /// The size of a segment file. A larger batch gets a larger one.
     pub segment_bytes: usize,
     /// How many dead segment files a busy log keeps for reuse.
     pub spare_segments: usize,
@@ -52,6 +54,19 @@ impl Default for Options {
 }
 
 impl Options {
+    /// Makes the files smaller if a disk of `total_bytes` would hold too few of them.
+    pub(super) fn fitted_to(mut self, total_bytes: u64) -> Self {
+        let fitting = usize::try_from(total_bytes / LEAST_SEGMENTS).unwrap_or(usize::MAX);
+        // A power of two, so that the size does not follow a disk whose own size wavers.
+        let fitting = 1 << fitting.max(MIB).ilog2();
+        if fitting < self.segment_bytes {
+            self.segment_bytes = fitting;
+            self.page_file_bytes = self.page_file_bytes.min(fitting / 4);
+            self.checkpoint_bytes = self.checkpoint_bytes.min(2 * fitting);
+        }
+        self
+    }
+
     /// Sizes so small that a short test reaches every path.
     pub fn tiny() -> Self {
         Self {

@@ -27,6 +27,9 @@ pub struct Location {
 }
 
 impl Location {
+    /// Stands for a message whose place is unknown, because its index page is damaged.
+    pub const LOST: Self = Self { position: Position(0), length: 1 };
+
     #[inline]
     pub(super) fn end(self) -> u64 {
         self.position.0 + u64::from(self.length)

@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
 
 use super::error::{Result, StoreError};
+use super::index::MovedPages;
 use super::log::Loaded;
 
 /// Who does the store's disk work.
@@ -25,7 +26,14 @@ pub enum Report {
     Loaded(Loaded),
     /// The oldest write of pages is in its file.
     PagesWritten,
-    Checkpointed,
+    /// The next checkpoint should write these anew.
+    PagesToMove(MovedPages),
+    Checkpointed {
+        /// Whether another would free more room.
+        unfinished: bool,
+    },
+    /// The disk is full. The worker tries again with its next job, or when it is nudged.
+    Stalled(StoreError),
     Failed(StoreError),
 }
 
@@ -60,7 +68,7 @@ pub trait Worker: Send + 'static {
 pub enum Lane<W: Worker> {
     /// The sender is dropped first, which wakes a thread that waits for a job.
     Thread {
-        jobs: Sender<W::Job>,
+        jobs: Sender<Option<W::Job>>,
         _thread: Joined,
     },
     Manual(W, Outbox),
@@ -72,17 +80,18 @@ impl<W: Worker> Lane<W> {
         if matches!(outbox.runner, Runner::Manual) {
             return Ok(Self::Manual(worker, outbox));
         }
-        let (jobs, inbox) = mpsc::channel();
+        let (jobs, inbox) = mpsc::channel::<Option<W::Job>>();
         let stop = Arc::new(AtomicBool::new(false));
         let stopped = stop.clone();
         let run = move || {
             let _alarm = PanicAlarm(&outbox, W::THREAD);
             while !stopped.load(Ordering::Relaxed) {
-                inbox.try_iter().for_each(|job| worker.accept(job));
+                inbox.try_iter().flatten().for_each(|job| worker.accept(job));
                 match worker.step(&outbox) {
                     Ok(true) => {}
                     Ok(false) => match inbox.recv() {
-                        Ok(job) => worker.accept(job),
+                        Ok(Some(job)) => worker.accept(job),
+                        Ok(None) => {}
                         Err(_) => return,
                     },
                     Err(error) => return outbox.send(Report::Failed(error)),
@@ -98,9 +107,16 @@ impl<W: Worker> Lane<W> {
     /// Hands over a job. A worker that has ended drops it, having reported why.
     pub fn submit(&mut self, job: W::Job) {
         match self {
-            Self::Thread { jobs, .. } => drop(jobs.send(job)),
+            Self::Thread { jobs, .. } => drop(jobs.send(Some(job))),
             Self::Manual(worker, _) => worker.accept(job),
             Self::Ended => {}
+        }
+    }
+
+    /// Wakes the worker with no job.
+    pub fn nudge(&mut self) {
+        if let Self::Thread { jobs, .. } = self {
+            drop(jobs.send(None));
         }
     }
 

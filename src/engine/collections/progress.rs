@@ -45,6 +45,11 @@ impl Progress {
         self.skip(offset) != offset
     }
 
+    /// The settled ranges above the floor, in order.
+    pub fn above(&self) -> impl Iterator<Item = Range<u64>> {
+        self.above.iter().map(|(&start, &end)| start..end)
+    }
+
     pub fn insert(&mut self, range: Range<u64>) {
         let (mut start, mut end) = (range.start.max(self.floor), range.end);
         if start >= end {

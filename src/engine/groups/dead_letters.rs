@@ -9,6 +9,7 @@ use braidmq_model::{
 
 use crate::engine::answer::tolerate;
 use crate::engine::outbox::view_head;
+use crate::engine::quarantine::is_damaged;
 use crate::engine::routing::Body;
 use crate::engine::state::{Death, GroupId};
 use crate::engine::tasks::{ReadAhead, Task};
@@ -30,6 +31,11 @@ impl Core {
                 let (number, pages) = (lane.number, &mut self.store.pages);
                 let entry = self.state.entry(lane.queue, offset, pages)?;
                 let Some(head) = view_head(&self.store.log, entry.message, entry.overlay) else {
+                    if is_damaged(&self.store.log, entry.message, entry.overlay) {
+                        self.quarantine_from_group(id, (number, offset), entry.message)?;
+                        self.flush_settles()?;
+                        continue;
+                    }
                     let mut wanted = ReadAhead::default();
                     for &offset in lane.condemned.keys() {
                         let entry = self.state.entry(lane.queue, offset, pages)?;

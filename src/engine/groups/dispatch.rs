@@ -4,6 +4,7 @@ use braidmq_model::{ConsumerId, Delivery};
 
 use super::Taker;
 use crate::engine::outbox::{AT_ONCE, view_head};
+use crate::engine::quarantine::is_damaged;
 use crate::engine::state::{Death, GroupId, MemberId, is_expired};
 use crate::engine::tasks::{ReadAhead, Task};
 use crate::engine::{Core, Stored, limits};
@@ -99,6 +100,11 @@ impl Core {
             }
             if !selector.is_some_and(|selector| selector.rejects_tag(entry.tag)) {
                 let Some(head) = view_head(&self.store.log, entry.message, entry.overlay) else {
+                    if is_damaged(&self.store.log, entry.message, entry.overlay) {
+                        lane.take(offset);
+                        self.quarantine_from_group(id, (number, offset), entry.message)?;
+                        continue;
+                    }
                     return self.lane_ahead(id, walk.lane).map(Next::Cold);
                 };
                 if selector.is_none_or(|selector| selector.matches(head)) {

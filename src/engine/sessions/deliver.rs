@@ -10,6 +10,7 @@ use smallvec::smallvec;
 
 use crate::engine::groups::Taken;
 use crate::engine::outbox::{AT_ONCE, OPEN_BATCH, view_head};
+use crate::engine::quarantine::{Holder, is_damaged};
 use crate::engine::state::{
     Flight, GroupId, Manner, MemberId, PACKET_IDS, Presence, QueueId, Record, SessionId,
     SessionRecord, SubscriptionId, SubscriptionRecord, TopicRecord, is_expired,
@@ -83,7 +84,7 @@ impl Core {
 
     pub fn serve_session(&mut self, id: SessionId) -> Stored {
         if self.state.sessions.get(id).is_none_or(|session| session.link.is_none())
-            || !self.resend(id)
+            || !self.resend(id)?
             || !self.scan_retained(id)?
         {
             return Ok(());
@@ -119,10 +120,10 @@ impl Core {
     }
 
     /// Sends an earlier connection's messages again (MQTT-4.4.0-1). Tells whether all are out.
-    fn resend(&mut self, id: SessionId) -> bool {
+    fn resend(&mut self, id: SessionId) -> Stored<bool> {
         let link = self.link(id);
         let (Some(mut next), to, window) = (link.resend, link.connection, link.window) else {
-            return true;
+            return Ok(true);
         };
         let wait = self.session_wait(id);
         let mut sent = self.state.sessions[id]
@@ -137,7 +138,7 @@ impl Core {
             if flight.released {
                 // Its PUBREL is out, and it takes room until its PUBCOMP.
             } else if sent >= usize::from(window) || self.connections[to].credit <= 0 {
-                return false;
+                return Ok(false);
             } else if view_head(&self.store.log, flight.message, flight.overlay).is_some() {
                 let delivery = Delivery {
                     tag,
@@ -152,6 +153,10 @@ impl Core {
                     Some(&flight.manner),
                     delivery,
                 );
+            } else if is_damaged(&self.store.log, flight.message, flight.overlay) {
+                self.quarantine(Holder::Session(id), flight.message);
+                self.write(Record::Session(SessionRecord::Acknowledge(id, number..=number)))?;
+                continue;
             } else {
                 let mut wanted = ReadAhead::default();
                 let mut unsent = self.state.sessions[id].flights.iter_from(number);
@@ -159,13 +164,13 @@ impl Core {
                     .all(|(_, flight)| wanted.add(&self.store.log, flight.message, flight.overlay));
                 drop(unsent);
                 self.load(Task::Session(id), wanted);
-                return false;
+                return Ok(false);
             }
             (sent, next) = (sent + 1, number + 1);
         }
         self.link(id).resend = None;
         self.unblock_members(to);
-        true
+        Ok(true)
     }
 
     /// Sends a run from the subscription with the oldest entry; or, if several have that message,
@@ -228,7 +233,14 @@ impl Core {
                 continue;
             }
             if view_head(&self.store.log, entry.message, entry.overlay).is_none() {
-                wanted = Some(self.queue_ahead(queue, offset..unread.end)?);
+                if !is_damaged(&self.store.log, entry.message, entry.overlay) {
+                    wanted = Some(self.queue_ahead(queue, offset..unread.end)?);
+                } else if count == 0 {
+                    *budget -= 1;
+                    self.quarantine_from_queue(queue, entry.message);
+                    let skip = SubscriptionRecord::Skip(subscriptions[0], offset + 1);
+                    self.write(Record::Subscription(skip))?;
+                }
                 break;
             }
             let qos = manner.qos.min(entry.qos);

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use super::DirectManner;
 use crate::engine::alarms::Alarm;
 use crate::engine::outbox::view_head;
+use crate::engine::quarantine::{Holder, is_damaged};
 use crate::engine::state::{
     Manner, Record, Reference, RetainedRecord, SessionId, SubscriptionId, SubscriptionRecord,
     VhostId, filter_matches, is_expired,
@@ -141,8 +142,15 @@ impl Core {
         // MQTT-3.3.1-9
         let manner = Manner { shows_retain: true, ..self.state.manner(&[id]) };
         let mut done = 0;
-        while let Some((_, entry)) = found.get(done).filter(|_| self.can_send(session)) {
+        while let Some((subject, entry)) = found.get(done).filter(|_| self.can_send(session)) {
             let Some(head) = view_head(&self.store.log, entry.message, entry.overlay) else {
+                if is_damaged(&self.store.log, entry.message, entry.overlay) {
+                    let vhost = self.state.sessions[session].vhost;
+                    self.quarantine(Holder::Retained(vhost), entry.message);
+                    self.retain(vhost, subject, None)?;
+                    done += 1;
+                    continue;
+                }
                 let mut wanted = ReadAhead::default();
                 found[done..]
                     .iter()

@@ -1,6 +1,6 @@
 //! Groups: readers of a topic whose members share its messages.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use braidmq_model::{
@@ -310,6 +310,15 @@ impl State {
                 topic.stream_mut().groups.insert((named.name.clone(), named.member.clone()), id);
             }
         }
+    }
+
+    /// For each queue that only one group reads, the settled offsets above that group's floor.
+    pub fn settled_for_good(&self) -> BTreeMap<QueueId, Vec<Range<u64>>> {
+        let lanes = self.groups.iter().flat_map(|(_, group)| &group.lanes).filter(|lane| {
+            let queue = &self.queues[lane.queue];
+            !queue.retains && queue.readers == 1 && lane.settled.above().next().is_some()
+        });
+        lanes.map(|lane| (lane.queue, lane.settled.above().collect())).collect()
     }
 
     /// How many messages wait for a group.

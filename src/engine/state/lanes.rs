@@ -204,7 +204,7 @@ impl Lane {
         self.withdraw(offset);
         self.condemned.insert(offset, death);
         if let Some(bytes) = &mut self.bytes {
-            *bytes -= u64::from(entry.body_length);
+            *bytes = bytes.saturating_sub(entry.body_length.into());
         }
     }
 
@@ -231,7 +231,7 @@ impl Lane {
                 if let Some(bytes) =
                     self.bytes.as_mut().filter(|_| !self.condemned.contains_key(&offset))
                 {
-                    *bytes -= u64::from(entry.body_length);
+                    *bytes = bytes.saturating_sub(entry.body_length.into());
                 }
                 if self.chains.get(&entry.key).is_some_and(|chain| chain[0] == offset) {
                     freed_keys.push(entry.key);

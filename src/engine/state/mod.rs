@@ -236,9 +236,10 @@ impl State {
     }
 
     /// Names every message and index page that the state refers to.
-    pub fn pin(&self, pins: &mut Pins) {
-        for (_, queue) in self.queues.iter() {
-            queue.index.pin(pins);
+    pub fn pin(&mut self, pins: &mut Pins, pages: &mut Pages) {
+        let settled = self.settled_for_good();
+        for (id, queue) in self.queues.iter_mut() {
+            queue.index.pin(settled.get(&id).map_or(&[], Vec::as_slice), pins, pages);
         }
         for (_, session) in self.sessions.iter() {
             for (_, flight) in session.flights.iter_from(0) {

@@ -228,7 +228,7 @@ impl State {
                     self.settle(group, number, first..floor, pages)?;
                 }
                 if let Role::Stream(stream) = &mut self.topics[topic].role {
-                    stream.bytes -= bytes;
+                    stream.bytes = stream.bytes.saturating_sub(bytes);
                 }
                 self.trim_to(queue, floor, pages);
             }

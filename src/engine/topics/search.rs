@@ -5,6 +5,7 @@ use braidmq_model::{Found, Key, Message, MessageId, Query, Reply};
 use crate::engine::answer::{Caller, Refusable};
 use crate::engine::errands::Attempt;
 use crate::engine::outbox::assemble;
+use crate::engine::quarantine::is_damaged;
 use crate::engine::tasks::ReadAhead;
 use crate::engine::{Core, limits};
 use crate::selector::key_hash;
@@ -68,6 +69,9 @@ impl Core {
                     continue;
                 }
                 let Some(message) = assemble(&self.store.log, entry.message, entry.overlay) else {
+                    if is_damaged(&self.store.log, entry.message, entry.overlay) {
+                        continue;
+                    }
                     let mut wanted = ReadAhead::default();
                     wanted.add(&self.store.log, entry.message, entry.overlay);
                     return Ok(Attempt::Cold(wanted));

@@ -12,22 +12,37 @@ use serde::{Deserialize, Serialize};
 use crate::store::disk::{Access, File, Folder};
 use crate::store::error::{Result, StoreError};
 use crate::store::format::{FIRST, Preamble};
-use crate::store::index::{PAGE_FILE_PREFIX, page_file_name};
-use crate::store::log::{Segments, segment_name};
+use crate::store::index::{PAGE_FILE_PREFIX, Page, PageFiles, page_file_name};
+use crate::store::log::{Segment, Segments};
 
 const PREAMBLE: Preamble = Preamble(b"BRAIDCKP");
 const NAMES: [&str; 2] = ["checkpoint-a", "checkpoint-b"];
 
+/// A checkpoint's manifest and its state.
+pub type Saved = (Manifest, Vec<u8>);
+
+/// What recovery starts from.
+pub struct Chosen {
+    pub manifest: Manifest,
+    pub state: Option<Vec<u8>>,
+    /// What is wrong with the checkpoints, though not enough to stop the start.
+    pub damage: Vec<StoreError>,
+}
+
 /// What the store knows of a checkpoint.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Manifest {
     /// Counts checkpoints from 1. Generation 0 is the empty state, and has no file.
     pub generation: u64,
     /// The batch with which replay starts.
     pub position: u64,
-    /// The segments that the state refers to: each one's sequence and file.
-    pub segments: BTreeMap<u64, u64>,
+    /// The segments that the state refers to: each one's sequence and file. A pack is there with
+    /// its first and its last sequence.
+    pub segments: BTreeMap<u64, String>,
     pub page_files: BTreeSet<u64>,
+    /// The pages that the generation before does not have. Recovery checks them, since a replay
+    /// from that generation makes them anew.
+    pub new_pages: Vec<Page>,
 }
 
 impl Manifest {
@@ -36,17 +51,23 @@ impl Manifest {
         NAMES[usize::from(self.generation.is_multiple_of(2))]
     }
 
+    /// Whether the state refers to `segment`, or to one that it has replaced.
+    pub fn needs(&self, segment: &Segment) -> bool {
+        self.segments.range(segment.sequence..=segment.last_sequence).next().is_some()
+    }
+
     /// Writes the draft of the checkpoint's file.
     pub fn write(&self, state: &[u8], folder: &Folder) -> Result<File> {
         let manifest = postcard::to_stdvec(self).expect("plain numbers serialize");
         let file = folder.draft(self.name(), Access::Buffered)?;
-        file.write(0, &[&PREAMBLE.encode(&[&manifest, state]), &manifest, state])?;
-        Ok(file)
+        match file.write(0, &[&PREAMBLE.encode(&[&manifest, state]), &manifest, state]) {
+            Ok(()) => Ok(file),
+            Err(error) => folder.discard(self.name()).and(Err(error)),
+        }
     }
 
-    /// The newest sound checkpoint and its state. With none, the log must be whole.
-    pub fn recover(segments: &Segments) -> Result<(Self, Option<Vec<u8>>)> {
-        let folder = &segments.folder;
+    /// The checkpoints that pass their checksums, oldest first, and what is wrong with the others.
+    pub fn read_all(folder: &Folder) -> Result<(Vec<Saved>, Vec<StoreError>)> {
         let (mut sound, mut damage) = (Vec::new(), Vec::new());
         for name in folder.list()?.iter().filter(|name| NAMES.contains(&name.as_str())) {
             match Self::read(folder, name) {
@@ -56,43 +77,67 @@ impl Manifest {
             }
         }
         sound.sort_by_key(|(manifest, _)| manifest.generation);
-        let page_files = folder.numbered(PAGE_FILE_PREFIX)?;
-        let used = segments.all();
-        let present: BTreeSet<u64> = used.iter().map(|segment| segment.sequence).collect();
-        let mut chosen = None;
-        while let Some((manifest, state)) = sound.pop() {
-            let lost = |name: String| {
-                folder
-                    .damaged(&name, format_args!("it is missing, and {} needs it", manifest.name()))
-            };
-            // No older generation can stand in for a segment, as it can for pages.
-            if let Some((_, &file)) = manifest.segments.iter().find(|(s, _)| !present.contains(s)) {
-                return Err(lost(segment_name(file)));
-            }
-            match manifest.page_files.iter().find(|file| !page_files.contains(file)) {
-                Some(&file) => damage.push(lost(page_file_name(file))),
-                None => {
-                    chosen = Some((manifest, Some(state)));
-                    break;
-                }
-            }
-        }
-        let log_is_whole = used.first().map_or(damage.is_empty(), |first| first.base == FIRST);
-        if chosen.is_none() && !log_is_whole {
-            let what = "it has no checkpoint, and the start of the log is gone";
-            let lost = || StoreError::damaged(folder.path("").display(), what);
-            return Err(damage.pop().unwrap_or_else(lost));
-        }
-        for error in damage {
-            tracing::warn!("{error}; recovering without it");
-        }
-        Ok(chosen.unwrap_or_else(|| {
-            let (segments, page_files) = Default::default();
-            (Self { generation: 0, position: FIRST, segments, page_files }, None)
-        }))
+        Ok((sound, damage))
     }
 
-    fn read(folder: &Folder, name: &str) -> Result<(Self, Vec<u8>)> {
+    /// Chooses the newest sound checkpoint. With none, the log must be whole.
+    pub fn recover(segments: &Segments) -> Result<Chosen> {
+        let folder = &segments.folder;
+        let (mut sound, mut damage) = Self::read_all(folder)?;
+        let (page_files, used) = (folder.numbered(PAGE_FILE_PREFIX)?, segments.all());
+        let is_present = |sequence: u64| {
+            let place = used.partition_point(|segment| segment.last_sequence < sequence);
+            used.get(place).is_some_and(|segment| segment.sequence <= sequence)
+        };
+        let (mut chosen, mut blemished) = (None, None);
+        while let Some((manifest, state)) = sound.pop() {
+            let lost = |name: &str| {
+                folder
+                    .damaged(name, format_args!("it is missing, and {} needs it", manifest.name()))
+            };
+            // No older generation can stand in for a segment, as it can for pages.
+            if let Some((_, name)) = manifest.segments.iter().find(|(s, _)| !is_present(**s)) {
+                return Err(lost(name));
+            }
+            if let Some(&file) = manifest.page_files.iter().find(|file| !page_files.contains(file))
+            {
+                damage.push(lost(&page_file_name(file)));
+            } else if let Some(error) = manifest.check_new_pages(folder)? {
+                damage.push(error);
+                blemished = blemished.or(Some((manifest, state)));
+            } else {
+                chosen = Some((manifest, state));
+                break;
+            }
+        }
+        // A gap further on is for the replay to find.
+        let log_is_whole = used.first().map_or(damage.is_empty(), |first| first.base == FIRST)
+            && !used.iter().any(|segment| segment.is_pack());
+        let has_no_gap = || used.windows(2).all(|pair| pair[0].sequence + 1 == pair[1].sequence);
+        match chosen.or_else(|| blemished.filter(|_| !(log_is_whole && has_no_gap()))) {
+            Some((manifest, state)) => Ok(Chosen { manifest, state: Some(state), damage }),
+            None if log_is_whole => {
+                let manifest = Self { position: FIRST, ..Self::default() };
+                Ok(Chosen { manifest, state: None, damage })
+            }
+            None => {
+                let what = "it has no checkpoint, and the start of the log is gone";
+                Err(damage.pop().unwrap_or_else(|| folder.damaged("", what)))
+            }
+        }
+    }
+
+    fn check_new_pages(&self, folder: &Folder) -> Result<Option<StoreError>> {
+        let mut files = PageFiles::new(folder.clone());
+        for page in &self.new_pages {
+            if files.bytes(page)?.is_none() {
+                return Ok(Some(files.damaged(page)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn read(folder: &Folder, name: &str) -> Result<Saved> {
         let file = folder.file(name, Access::Buffered)?;
         let mut bytes = vec![0; file.size()? as usize];
         file.read(0, &mut bytes)?;

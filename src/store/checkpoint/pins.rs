@@ -4,26 +4,27 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::store::disk::{Access, Folder};
+use crate::store::disk::Folder;
 use crate::store::error::Result;
-use crate::store::index::{Page, page_file_name};
+use crate::store::index::{Page, PageFiles};
 use crate::store::log::{Segment, holder};
 use crate::store::{Entry, Location};
 
 /// The messages and index pages that must outlive a checkpoint.
 ///
-/// It keeps one position per segment, so its size does not follow the number of messages.
+/// It lists what the state holds in memory, so its size follows the state's and not the backlog's.
+#[derive(Default)]
 pub struct Pins {
-    /// Where each segment starts, and last the committed position. Beyond that, the writer has
-    /// yet to say which segment a position lies in.
-    bounds: Vec<u64>,
-    pinned: Vec<bool>,
-    /// The segment of the last pin, where the next one likely is too.
-    last: Range<u64>,
-    positions: Vec<u64>,
-    /// The pages that refer to more than one segment, and how many entries each has lost to trims.
-    wide_pages: Vec<(Page, usize)>,
+    pub(in crate::store) messages: Vec<Location>,
+    pub(in crate::store) pages: Vec<PinnedPage>,
     pub(in crate::store) page_files: BTreeSet<u64>,
+}
+
+/// A page with at least one live entry.
+pub struct PinnedPage {
+    pub page: Page,
+    /// The offsets of its entries that nobody will read, in order.
+    dead: Vec<Range<u64>>,
 }
 
 impl Pins {
@@ -31,16 +32,8 @@ impl Pins {
     #[inline]
     pub fn pin(&mut self, location: Location) {
         if location.length > 0 {
-            self.pin_position(location.position.0);
+            self.messages.push(location);
         }
-    }
-
-    pub(in crate::store) fn new(segments: &[Arc<Segment>], committed: u64) -> Self {
-        let bases = segments.iter().map(|segment| segment.base).filter(|&base| base < committed);
-        let bounds: Vec<u64> = bases.chain([committed]).collect();
-        let (positions, wide_pages, page_files) = Default::default();
-        let pinned = vec![false; bounds.len()];
-        Self { bounds, pinned, last: 0..0, positions, wide_pages, page_files }
     }
 
     #[inline]
@@ -49,61 +42,70 @@ impl Pins {
         self.pin(entry.overlay);
     }
 
-    pub(in crate::store) fn pin_page(&mut self, page: &Page, trimmed: usize) {
+    pub(in crate::store) fn pin_page(&mut self, page: Page, dead: Vec<Range<u64>>) {
         self.page_files.insert(page.address.file);
-        if page.low > page.high {
-            return;
-        }
-        if self.segment_of(page.low).is_some_and(|(_, range)| range.contains(&page.high)) {
-            self.pin_position(page.low);
-        } else {
-            self.wide_pages.push((*page, trimmed));
-        }
-    }
-
-    #[inline]
-    pub(in crate::store) fn pin_position(&mut self, position: u64) {
-        if self.last.contains(&position) {
-            return;
-        }
-        if let Some((place, range)) = self.segment_of(position) {
-            self.last = range;
-            if std::mem::replace(&mut self.pinned[place], true) {
-                return;
-            }
-        }
-        self.positions.push(position);
-    }
-
-    fn segment_of(&self, position: u64) -> Option<(usize, Range<u64>)> {
-        let place = self.bounds.partition_point(|&bound| bound <= position).checked_sub(1)?;
-        Some((place, self.bounds[place]..*self.bounds.get(place + 1)?))
+        self.pages.push(PinnedPage { page, dead });
     }
 
     /// Which of `segments` are needed, now that all pinned positions are committed and all pinned
     /// pages written.
     ///
-    /// A wide page is read only if its span has a segment that nothing else needs. That segment
+    /// A page that spans segments is read only if one of them is needed by nothing else. That one
     /// is then found needed, or soon removed, so a standing backlog costs few reads.
     pub(super) fn resolve(&self, segments: &[Arc<Segment>], folder: &Folder) -> Result<Vec<bool>> {
         let mut needed = vec![false; segments.len()];
-        let place = |position| holder(segments, position);
-        self.positions
-            .iter()
-            .filter_map(|&position| place(position))
-            .for_each(|at| needed[at] = true);
-        for (page, trimmed) in &self.wide_pages {
-            let Some(last) = place(page.high) else { continue };
-            if !needed[place(page.low).unwrap_or(0)..=last].contains(&false) {
-                continue;
+        let mark = |needed: &mut [bool], locations: &[Location]| {
+            let places = locations.iter().filter_map(|at| holder(segments, at.position.0));
+            places.for_each(|place| needed[place] = true);
+        };
+        mark(&mut needed, &self.messages);
+        let spans = || self.pages.iter().map(|pinned| (pinned, pinned.span(segments)));
+        spans().filter(|(_, span)| span.len() == 1).for_each(|(_, span)| needed[span].fill(true));
+        let mut files = PageFiles::new(folder.clone());
+        for (pinned, span) in spans() {
+            if needed[span.clone()].contains(&false) {
+                match pinned.locations(&mut files)? {
+                    Some(locations) => mark(&mut needed, &locations),
+                    None => needed[span].fill(true),
+                }
             }
-            let file = folder.file(&page_file_name(page.address.file), Access::Buffered)?;
-            let entries = page.read(&file)?;
-            let locations =
-                entries[*trimmed..].iter().flat_map(|entry| [entry.message, entry.overlay]);
-            let positions = locations.filter(|at| at.length > 0).map(|at| at.position.0);
-            positions.filter_map(place).for_each(|at| needed[at] = true);
         }
         Ok(needed)
     }
+}
+
+impl PinnedPage {
+    pub fn is_whole(&self) -> bool {
+        self.dead.is_empty()
+    }
+
+    /// The places of the segments that its entries may refer to.
+    pub fn span(&self, segments: &[Arc<Segment>]) -> Range<usize> {
+        match holder(segments, self.page.high) {
+            Some(last) => holder(segments, self.page.low).unwrap_or(0)..last + 1,
+            None => 0..0,
+        }
+    }
+
+    /// What its live entries refer to, unless the page is damaged.
+    pub fn locations(&self, files: &mut PageFiles) -> Result<Option<Vec<Location>>> {
+        let Some(entries) = files.entries(&self.page)? else { return Ok(None) };
+        let live = live_entries(self.page.first, &entries, &self.dead);
+        let locations = live.flat_map(|entry| [entry.message, entry.overlay]);
+        Ok(Some(locations.filter(|location| location.length > 0).collect()))
+    }
+}
+
+/// Those of `entries`, which start at the offset `first`, that lie in none of the ordered ranges.
+pub fn live_entries<'a>(
+    first: u64,
+    entries: impl IntoIterator<Item = &'a Entry>,
+    mut dead: &'a [Range<u64>],
+) -> impl Iterator<Item = &'a Entry> {
+    (first..).zip(entries).filter_map(move |(offset, entry)| {
+        while dead.first().is_some_and(|range| range.end <= offset) {
+            dead = &dead[1..];
+        }
+        dead.first().is_none_or(|range| offset < range.start).then_some(entry)
+    })
 }

@@ -8,8 +8,14 @@ use crate::store::Options;
 const LOG_PER_STATE: u64 = 8;
 /// Each so many bytes of state put off a checkpoint by time for another millisecond.
 const STATE_BYTES_PER_MS: u64 = 4 << 10;
+/// How long a checkpoint waits while the disk is nearly full.
+const HURRIED_MS: u64 = 200;
 
 pub struct Schedule {
+    /// While the disk is nearly full, how far the log may grow between checkpoints.
+    pub hurried_bytes: Option<u64>,
+    /// Whether compaction needs more checkpoints.
+    unfinished: bool,
     interval_bytes: u64,
     interval_ms: u64,
     /// The positions of the last two checkpoints begun.
@@ -26,6 +32,8 @@ impl Schedule {
         Self {
             interval_bytes: options.checkpoint_bytes as u64,
             interval_ms: options.checkpoint_ms,
+            hurried_bytes: None,
+            unfinished: false,
             older: 0,
             newer: position,
             state_bytes: state_bytes as u64,
@@ -38,16 +46,24 @@ impl Schedule {
     /// only then is every dead file gone.
     #[inline]
     pub fn is_due(&self, now: Timestamp, content_end: u64) -> bool {
-        let bytes = self.interval_bytes.max(self.state_bytes * LOG_PER_STATE);
-        let ms = self.interval_ms + self.state_bytes / STATE_BYTES_PER_MS;
+        let (bytes, ms) = match self.hurried_bytes {
+            None => (self.interval_bytes.max(self.state_bytes * LOG_PER_STATE), self.interval_ms),
+            Some(bytes) => (bytes.max(self.state_bytes), HURRIED_MS),
+        };
+        let ms = ms + self.state_bytes / STATE_BYTES_PER_MS;
         let waited = self.resting_since.is_some_and(|since| now.since(since) >= ms);
         !self.is_under_way()
-            && (content_end >= self.newer + bytes || waited && content_end > self.older)
+            && (content_end >= self.newer + bytes
+                || waited && (content_end > self.older || self.unfinished))
     }
 
     #[inline]
     pub fn is_under_way(&self) -> bool {
         self.under_way > 0
+    }
+
+    pub fn state_bytes(&self) -> u64 {
+        self.state_bytes
     }
 
     pub fn tick(&mut self, now: Timestamp) {
@@ -64,7 +80,8 @@ impl Schedule {
         self.resting_since = None;
     }
 
-    pub fn finish(&mut self) {
+    pub fn finish(&mut self, unfinished: bool) {
+        self.unfinished = unfinished;
         self.under_way -= 1;
     }
 }

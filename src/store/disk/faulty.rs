@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
 
-use super::{Access, BLOCK, Disk, DiskFile};
+use super::{Access, BLOCK, Disk, DiskFile, Space};
 
 /// The most that a disk writes whole or not at all.
 const SECTOR: usize = 512;
@@ -286,6 +286,12 @@ impl Disk for FaultyDisk {
 
     fn salt(&self) -> u64 {
         lock(&self.0).rng.u64(..)
+    }
+
+    fn space(&self) -> io::Result<Space> {
+        let machine = lock(&self.0);
+        let space = |total: u64| Space { total, free: total.saturating_sub(machine.used_bytes()) };
+        Ok(machine.capacity.map_or(Space::UNLIMITED, space))
     }
 }
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::io::{pread, pwritev, retry_on_intr};
 use smallvec::SmallVec;
 
-use super::{Access, BLOCK, Disk, DiskFile};
+use super::{Access, BLOCK, Disk, DiskFile, Space};
 use crate::store::StoreError;
 
 const LOCK: &str = "lock";
@@ -102,6 +102,21 @@ impl Disk for FileDisk {
     fn salt(&self) -> u64 {
         // The standard library keys this hasher from the system's secure random source.
         RandomState::new().hash_one(())
+    }
+
+    fn space(&self) -> io::Result<Space> {
+        let status = rustix::fs::fstatvfs(&self.folder)?;
+        let [total, free] = [status.f_blocks, status.f_bavail]
+            .map(|blocks| blocks.saturating_mul(status.f_frsize).min(Space::UNLIMITED.free));
+        // Some file systems tell no size.
+        Ok(if total == 0 { Space::UNLIMITED } else { Space { total, free } })
+    }
+
+    fn is_being_copied(&self) -> bool {
+        let probe = self.folder.try_lock();
+        // Unlocking an open file does not fail.
+        let _ = self.folder.unlock();
+        matches!(probe, Err(TryLockError::WouldBlock))
     }
 }
 

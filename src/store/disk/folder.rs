@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Access, Disk, DiskFile};
+use super::{Access, Disk, DiskFile, Space};
 use crate::store::error::{Result, StoreError};
 
 /// Ends the name of a file that is still being made.
@@ -57,6 +57,14 @@ impl Folder {
         self.create(&format!("{name}{DRAFT}"), access)
     }
 
+    /// Makes a file of `bytes`, and names it once it is prepared. A failure leaves nothing behind.
+    pub fn allocate(&self, name: &str, bytes: u64, prepare: impl Fn(&File) -> Result) -> Result {
+        let file = self.draft(name, Access::Direct)?;
+        let made = file.allocate(bytes).and_then(|()| prepare(&file));
+        // A failed allocation may keep the room that it did get.
+        made.and_then(|()| self.publish(name)).or_else(|error| self.discard(name).and(Err(error)))
+    }
+
     pub fn publish(&self, name: &str) -> Result {
         self.named("publish", name, self.0.rename(&format!("{name}{DRAFT}"), name))
     }
@@ -71,6 +79,14 @@ impl Folder {
 
     pub fn sync(&self) -> Result {
         self.0.sync().map_err(|error| StoreError::io("sync", self.0.path().display(), error))
+    }
+
+    pub fn space(&self) -> Result<Space> {
+        self.0.space().map_err(|error| StoreError::io("measure", self.0.path().display(), error))
+    }
+
+    pub fn is_being_copied(&self) -> bool {
+        self.0.is_being_copied()
     }
 
     pub fn salt(&self) -> u64 {

@@ -23,6 +23,20 @@ pub enum Access {
     Direct,
 }
 
+/// The size of a file system, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    /// All of it.
+    pub total: u64,
+    /// What this process may still use.
+    pub free: u64,
+}
+
+impl Space {
+    /// More than any disk has, and little enough to add to.
+    pub const UNLIMITED: Self = Self { total: 1 << 60, free: 1 << 60 };
+}
+
 /// A flat folder of files. A change to its names is durable only after [`sync`](Self::sync).
 pub trait Disk: Send + Sync {
     /// The folder's path, for messages.
@@ -41,6 +55,14 @@ pub trait Disk: Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// A number that no client can guess. A simulated disk derives it from its seed.
     fn salt(&self) -> u64;
+    /// The size of the file system, and what is free of it.
+    fn space(&self) -> io::Result<Space> {
+        Ok(Space::UNLIMITED)
+    }
+    /// Whether a backup is reading the folder, so that no file may be removed or reused.
+    fn is_being_copied(&self) -> bool {
+        false
+    }
 }
 
 /// An open file. Its bytes and size are durable only after [`sync`](Self::sync).

@@ -8,14 +8,15 @@ mod pages;
 
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use braidmq_model::{Qos, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use self::page::Address;
-pub(super) use self::page::{PAGE_FILE_PREFIX, Page, page_file_name};
-pub(super) use self::pages::PageWrite;
+pub(super) use self::page::{Address, PAGE_FILE_PREFIX, Page, PageFiles, page_file_name};
 pub use self::pages::Pages;
+pub(super) use self::pages::{MovedPages, PageWrite};
+use super::checkpoint::live_entries;
 use super::error::Result;
 use super::{Location, Offset, Pins, Position};
 
@@ -49,7 +50,8 @@ pub struct Index {
     /// The offset of the first entry in `recent`.
     recent_first: u64,
     recent: VecDeque<Entry>,
-    /// The entries from `first` to `recent_first`, if there are any.
+    /// The entries from `first` to `recent_first`, if there are any, less the pages that
+    /// hold only settled ones.
     spilled: Option<Box<Spilled>>,
 }
 
@@ -90,7 +92,8 @@ impl Index {
         self.recent.push_back(entry);
     }
 
-    /// The entry at `offset`. A page that is not cached is read on the caller's thread.
+    /// The entry at `offset`. A page that is not cached is read on the caller's thread. If it is
+    /// damaged, the entry's message is [lost](Location::LOST).
     ///
     /// # Panics
     /// If the index does not hold `offset`.
@@ -121,18 +124,39 @@ impl Index {
                 self.resize(self.recent.len() * 2, pages);
             }
         } else if let Some(spilled) = &mut self.spilled {
-            while spilled.pages.get(1).is_some_and(|next| next.first <= self.first) {
-                spilled.pages.pop_front();
-            }
+            while spilled.pages.pop_front_if(|page| page.end() <= self.first).is_some() {}
         }
     }
 
-    /// Names the pages of this index and the messages that it refers to.
-    pub fn pin(&self, pins: &mut Pins) {
-        for page in self.spilled.iter().flat_map(|spilled| &spilled.pages) {
-            pins.pin_page(page, self.first.saturating_sub(page.first) as usize);
+    /// Names the pages of this index and the messages that it refers to, for a checkpoint that is
+    /// yet to be serialized. Pages in sparse files move.
+    ///
+    /// The entries in the `settled` ranges, which are in order and apart, must never be asked for
+    /// again. They pin nothing, so an entry that is stuck does not keep those after it.
+    pub fn pin(&mut self, settled: &[Range<u64>], pins: &mut Pins, pages: &mut Pages) {
+        if let Some(spilled) = &mut self.spilled {
+            spilled.pages.retain_mut(|page| {
+                let near = &settled[settled.partition_point(|range| range.end <= page.first)..];
+                let near = near.iter().take_while(|range| range.start < page.end()).cloned();
+                let trimmed = Some(page.first..self.first).filter(|range| !range.is_empty());
+                let dead: Vec<_> = trimmed.into_iter().chain(near).collect();
+                if dead.iter().any(|range| range.start <= page.first && page.end() <= range.end) {
+                    return false;
+                }
+                pages.relocate(page);
+                pins.pin_page(*page, dead);
+                true
+            });
         }
-        self.recent.iter().for_each(|entry| pins.pin_entry(entry));
+        let live = live_entries(self.recent_first, &self.recent, settled);
+        live.for_each(|entry| pins.pin_entry(entry));
+    }
+
+    /// About how much of the log its entries refer to.
+    pub fn message_bytes(&self) -> u64 {
+        let pages = self.spilled.iter().flat_map(|spilled| &spilled.pages);
+        let recent = self.recent.iter().map(|entry| u64::from(entry.message.length));
+        pages.map(|page| page.message_bytes).chain(recent).sum()
     }
 
     /// Counts an index that was just deserialized against the budget.

@@ -7,8 +7,8 @@ use braidmq_model::{Qos, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::Entry;
-use crate::store::disk::File;
-use crate::store::error::Result;
+use crate::store::disk::{Access, File, Folder};
+use crate::store::error::{Result, StoreError};
 use crate::store::format::checksum;
 use crate::store::{Location, Position};
 
@@ -34,9 +34,17 @@ pub struct Page {
     pub checksum: u32,
     /// The offset of its first entry.
     pub first: u64,
+    pub entries: u32,
     /// The lowest and the highest position of a message or an overlay that it refers to.
     pub low: u64,
     pub high: u64,
+    /// The size of those messages and overlays.
+    pub message_bytes: u64,
+    /// These three tell enough of the entries to [stand in](Self::stand_ins) for them: the mean size
+    /// of a body, and the place and time of the first.
+    body_length: u32,
+    enqueued: Position,
+    time: Timestamp,
 }
 
 /// An entry, with its large numbers as differences, which makes most of them a byte or two.
@@ -97,7 +105,12 @@ impl Page {
         let (start, mut end) = (out.len(), out.len());
         out.resize(start + entries.len() * Self::ENTRY_BYTES, 0);
         let (mut before, mut low, mut high) = (&Entry::default(), u64::MAX, 0);
+        let (count, mut entries) = (entries.len() as u32, entries.peekable());
+        let &Entry { enqueued, time, .. } = *entries.peek().expect("a page is never empty");
+        let (mut message_bytes, mut body_bytes) = (0, 0);
         for entry in entries {
+            message_bytes += u64::from(entry.message.length) + u64::from(entry.overlay.length);
+            body_bytes += u64::from(entry.body_length);
             let delta = Delta::between(before, entry);
             end += postcard::to_slice(&delta, &mut out[end..]).expect("room for an entry").len();
             for location in [entry.message, entry.overlay] {
@@ -109,16 +122,31 @@ impl Page {
         }
         out.truncate(end);
         let (bytes, checksum) = ((end - start) as u32, checksum([&out[start..]]));
-        Self { address, bytes, checksum, first, low, high }
+        let body_length = body_bytes.div_ceil(count.into()) as u32;
+        Self {
+            address,
+            bytes,
+            checksum,
+            first,
+            entries: count,
+            low,
+            high,
+            message_bytes,
+            body_length,
+            enqueued,
+            time,
+        }
     }
 
-    /// The entries in `bytes`, if those are this page.
+    /// The offset after its last entry.
+    pub fn end(&self) -> u64 {
+        self.first + u64::from(self.entries)
+    }
+
+    /// The entries in `bytes`, which have passed this page's checksum.
     pub fn decode(&self, mut bytes: &[u8]) -> Option<Vec<Entry>> {
-        if checksum([bytes]) != self.checksum {
-            return None;
-        }
-        // An entry takes at least a byte for each of its 11 numbers.
-        let (mut entries, mut entry) = (Vec::with_capacity(bytes.len() / 11), Entry::default());
+        let (mut entries, mut entry) =
+            (Vec::with_capacity(self.entries as usize), Entry::default());
         while !bytes.is_empty() {
             let delta: Delta;
             (delta, bytes) = postcard::take_from_bytes(bytes).ok()?;
@@ -128,11 +156,57 @@ impl Page {
         Some(entries)
     }
 
-    pub fn read(&self, file: &File) -> Result<Vec<Entry>> {
-        let (mut bytes, offset) = (vec![0; self.bytes as usize], self.address.offset);
-        let length = file.read(offset, &mut bytes)?;
-        self.decode(&bytes[..length]).ok_or_else(|| {
-            file.damaged(format_args!("the index page at byte {offset} fails its checksum"))
-        })
+    /// What readers get for a damaged page: entries whose messages are [lost](Location::LOST).
+    pub fn stand_ins(&self) -> Vec<Entry> {
+        let &Self { body_length, enqueued, time, .. } = self;
+        let (message, expires) = (Location::LOST, Timestamp::NEVER);
+        let entry = Entry { enqueued, time, expires, message, body_length, ..Entry::default() };
+        vec![entry; self.entries as usize]
+    }
+}
+
+/// Reads pages, and keeps the last file open.
+pub struct PageFiles {
+    folder: Folder,
+    open: Option<(u64, File)>,
+}
+
+impl PageFiles {
+    pub fn new(folder: Folder) -> Self {
+        Self { folder, open: None }
+    }
+
+    pub fn close(&mut self) {
+        self.open = None;
+    }
+
+    pub fn size(&mut self, file: u64) -> Result<u64> {
+        self.file(file)?.size()
+    }
+
+    /// The bytes of a page, unless they fail its checksum.
+    pub fn bytes(&mut self, page: &Page) -> Result<Option<Vec<u8>>> {
+        let mut bytes = vec![0; page.bytes as usize];
+        let length = self.file(page.address.file)?.read(page.address.offset, &mut bytes)?;
+        Ok((checksum([&bytes[..length]]) == page.checksum).then_some(bytes))
+    }
+
+    /// The entries of a page, unless it is damaged.
+    pub fn entries(&mut self, page: &Page) -> Result<Option<Vec<Entry>>> {
+        Ok(self.bytes(page)?.and_then(|bytes| page.decode(&bytes)))
+    }
+
+    pub fn damaged(&self, page: &Page) -> StoreError {
+        let Address { file, offset } = page.address;
+        let what = format_args!("the index page at byte {offset} fails its checksum");
+        self.folder.damaged(&page_file_name(file), what)
+    }
+
+    fn file(&mut self, number: u64) -> Result<&File> {
+        let file = match self.open.take() {
+            Some((open, file)) if open == number => file,
+            _ => self.folder.file(&page_file_name(number), Access::Buffered)?,
+        };
+        Ok(&self.open.insert((number, file)).1)
     }
 }

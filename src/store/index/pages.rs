@@ -1,16 +1,16 @@
 //! What all indexes share: the files of pages, a cache of them, and a budget of memory.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
 use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::Entry;
-use super::page::{Address, PAGE_FILE_PREFIX, Page, page_file_name};
+use super::page::{Address, PAGE_FILE_PREFIX, Page, PageFiles};
 use crate::store::Options;
-use crate::store::disk::{Access, File, Folder};
-use crate::store::error::Result;
+use crate::store::disk::Folder;
+use crate::store::error::{Result, StoreError};
 
 /// Pages are gathered into writes of about this size.
 const WRITE_BYTES: usize = 256 << 10;
@@ -22,9 +22,12 @@ pub struct PageWrite {
     pub bytes: Bytes,
 }
 
+/// The bytes of live pages that lie in sparse files.
+pub type MovedPages = BTreeMap<Address, Bytes>;
+
 /// The home of the entries that indexes do not hold in memory.
 pub struct Pages {
-    folder: Folder,
+    files: PageFiles,
     pub(super) options: Options,
     /// How many entries the indexes have room for in memory.
     pub(super) resident: usize,
@@ -41,7 +44,10 @@ pub struct Pages {
     cached_bytes: usize,
     /// The next slot at the last sweep.
     swept_slot: usize,
-    last_read: Option<(u64, File)>,
+    /// The pages that the next checkpoint writes anew.
+    pub(in crate::store) moved: MovedPages,
+    /// What was wrong with the last page that could not be read.
+    damage: Option<StoreError>,
 }
 
 impl Pages {
@@ -51,10 +57,15 @@ impl Pages {
         self.resident * size_of::<Entry>() > self.options.index_bytes
     }
 
+    /// What was wrong with the last damaged page, once.
+    pub fn take_damage(&mut self) -> Option<StoreError> {
+        self.damage.take()
+    }
+
     pub(in crate::store) fn new(folder: Folder, options: Options) -> Result<Self> {
         let file = folder.numbered(PAGE_FILE_PREFIX)?.last().map_or(1, |last| last + 1);
         Ok(Self {
-            folder,
+            files: PageFiles::new(folder),
             options,
             resident: 0,
             gathered: Vec::new(),
@@ -66,7 +77,8 @@ impl Pages {
             slots: HashMap::default(),
             cached_bytes: 0,
             swept_slot: 0,
-            last_read: None,
+            moved: MovedPages::new(),
+            damage: None,
         })
     }
 
@@ -84,14 +96,20 @@ impl Pages {
         self.submitted -= 1;
     }
 
-    /// Readies all pages for writing, and returns the first file that later ones may go to. The
+    /// Readies all pages for writing, and returns where later ones go. The
     /// current file is closed unless it is `needed`, so that it can be removed.
-    pub(in crate::store) fn flush(&mut self, needed: impl Fn(u64) -> bool) -> u64 {
+    pub(in crate::store) fn flush(&mut self, needed: impl Fn(u64) -> bool) -> Address {
+        self.moved.clear();
         self.end_write();
         if self.gathered_at.offset > 0 && !needed(self.gathered_at.file) {
             self.end_file();
         }
-        self.gathered_at.file
+        self.gathered_at
+    }
+
+    pub(in crate::store) fn next_address(&self) -> Address {
+        let offset = self.gathered_at.offset + self.gathered.len() as u64;
+        Address { offset, ..self.gathered_at }
     }
 
     /// Drops the cached pages that were already there at the last sweep.
@@ -100,7 +118,7 @@ impl Pages {
             self.evict();
         }
         self.swept_slot = self.first_slot + self.cache.len();
-        self.last_read = None;
+        self.files.close();
         if self.cache.is_empty() {
             (self.cache, self.slots) = Default::default();
         }
@@ -111,16 +129,28 @@ impl Pages {
         entries: impl ExactSizeIterator<Item = &'a Entry>,
         first: u64,
     ) -> Page {
-        let offset = self.gathered_at.offset + self.gathered.len() as u64;
-        let address = Address { offset, ..self.gathered_at };
-        let page = Page::encode(entries, first, address, &mut self.gathered);
-        if offset + u64::from(page.bytes) >= self.options.page_file_bytes as u64 {
+        let page = Page::encode(entries, first, self.next_address(), &mut self.gathered);
+        self.end_page();
+        page
+    }
+
+    /// Writes a page anew, if it lies in a sparse file and its bytes are at hand.
+    #[inline]
+    pub(super) fn relocate(&mut self, page: &mut Page) {
+        if let Some(bytes) = self.moved.remove(&page.address) {
+            page.address = self.next_address();
+            self.gathered.extend_from_slice(&bytes);
+            self.end_page();
+        }
+    }
+
+    fn end_page(&mut self) {
+        if self.next_address().offset >= self.options.page_file_bytes as u64 {
             self.end_write();
             self.end_file();
         } else if self.gathered.len() >= WRITE_BYTES {
             self.end_write();
         }
-        page
     }
 
     /// The entries in `slot`, if it still holds the page at `address`.
@@ -150,12 +180,11 @@ impl Pages {
         if let Some(bytes) = self.unwritten(page.address) {
             return Ok(page.decode(&bytes[..page.bytes as usize]).expect("a page as it was made"));
         }
-        let number = page.address.file;
-        let file = match self.last_read.take() {
-            Some((open, file)) if open == number => file,
-            _ => self.folder.file(&page_file_name(number), Access::Buffered)?,
-        };
-        page.read(&self.last_read.insert((number, file)).1)
+        Ok(self.files.entries(page)?.unwrap_or_else(|| {
+            let error = self.damage.insert(self.files.damaged(page));
+            tracing::error!("{error}; its {} entries are lost", page.entries);
+            page.stand_ins()
+        }))
     }
 
     /// The bytes from `address` on, if they may not be in their file yet.

@@ -15,10 +15,13 @@ pub struct Loaded {
     pub token: u64,
     /// In order, and not overlapping. Every message in them has been checked.
     pub chunks: Vec<Chunk>,
+    /// The messages that failed, in order.
+    pub damaged: Vec<Location>,
 }
 
 struct Kept {
     chunks: Vec<Chunk>,
+    damaged: Vec<Location>,
     start: u64,
     end: u64,
     bytes: usize,
@@ -45,14 +48,17 @@ impl Cache {
         Self { loads, promised: 0, hint, end: 0, bytes: 0, budget_bytes, sweeps: 0 }
     }
 
-    pub fn insert(&mut self, chunks: Vec<Chunk>) {
-        let (Some(first), Some(last)) = (chunks.first(), chunks.last()) else { return };
-        let (start, end) = (first.start.0, last.start.0 + last.bytes.len() as u64);
+    pub fn insert(&mut self, chunks: Vec<Chunk>, damaged: Vec<Location>) {
+        let (start, end) = match (chunks.first(), chunks.last()) {
+            (Some(first), Some(last)) => (first.start.0, last.start.0 + last.bytes.len() as u64),
+            _ if damaged.is_empty() => return,
+            _ => (0, 0),
+        };
         let bytes = chunks.iter().map(|chunk| size_of::<Chunk>() + chunk.bytes.len()).sum();
         self.bytes += bytes;
         self.end = self.end.max(end);
         self.promised += 1;
-        self.loads.push_back(Kept { chunks, start, end, bytes, sweep: self.sweeps });
+        self.loads.push_back(Kept { chunks, damaged, start, end, bytes, sweep: self.sweeps });
     }
 
     pub fn find(&self, location: Location) -> Option<&Chunk> {
@@ -75,6 +81,10 @@ impl Cache {
         hit(load, number)
             .or_else(|| hit(load, number + 1))
             .or_else(|| self.loads.iter().enumerate().rev().find_map(search))
+    }
+
+    pub fn is_damaged(&self, location: Location) -> bool {
+        self.loads.iter().any(|kept| kept.damaged.binary_search(&location).is_ok())
     }
 
     /// Ends the promise to the latest loads, and returns to the budget.

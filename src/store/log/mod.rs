@@ -5,6 +5,8 @@
 
 mod buffer;
 mod cache;
+mod fetcher;
+mod pack;
 mod reader;
 mod replay;
 mod segments;
@@ -20,9 +22,12 @@ use smallvec::SmallVec;
 
 use self::cache::Cache;
 pub(super) use self::cache::Loaded;
+pub(super) use self::fetcher::Fetcher;
+pub use self::fetcher::{Damage, Fetched};
+pub(super) use self::pack::{ITEM_BYTES, PackWriter};
 use self::reader::{Load, Reader, Reading};
 pub(super) use self::replay::Replay;
-pub(super) use self::segments::{Segment, Segments, holder, segment_name};
+pub(super) use self::segments::{Segment, Segments, holder, pack_name};
 use self::tail::Tail;
 use self::writer::{Batch, Writer};
 use super::disk::BLOCK;
@@ -135,12 +140,18 @@ impl Log {
         }
     }
 
+    /// Whether a message that cannot be viewed never will be: a recent load has found it damaged.
+    #[cold]
+    pub fn is_damaged(&self, location: Location) -> bool {
+        location == Location::LOST || self.cache.is_damaged(location)
+    }
+
     /// Has messages read and checked. From the poll that returns `token` until the next poll at
-    /// least, they can be viewed.
+    /// least, each can be viewed or [is damaged](Self::is_damaged).
     pub fn load(&mut self, mut locations: Vec<Location>, token: u64) {
         let (mut copies, mut low, mut high) = (Vec::new(), u64::MAX, 0);
         locations.retain(|&location| {
-            if location.length == 0 {
+            if location.length == 0 || location == Location::LOST {
                 return false;
             }
             let start = location.position;
@@ -239,7 +250,7 @@ impl Log {
 
     pub(super) fn keep(&mut self, loaded: Loaded) -> u64 {
         self.loading = true;
-        self.cache.insert(loaded.chunks);
+        self.cache.insert(loaded.chunks, loaded.damaged);
         loaded.token
     }
 
@@ -262,6 +273,11 @@ impl Log {
             self.vouch();
         }
         self.quiet_sweeps
+    }
+
+    /// Has the writer try again for the room that it lacks.
+    pub(super) fn nudge_writer(&mut self) {
+        self.writer.nudge();
     }
 
     pub(super) fn step_writer(&mut self) -> bool {

@@ -4,6 +4,7 @@
 //! - A segment is synced before the next one begins.
 //! - Each start of the store begins a new segment, which fences off a torn tail.
 //! - A failed write or sync ends the writer: after one, a later success proves nothing.
+//! - Room is allocated before it is written to, so on a full disk batches wait and none fails.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -22,8 +23,6 @@ use crate::store::runner::{Outbox, Report, Worker};
 
 /// The most batches in one write.
 const GROUP_BATCHES: usize = 256;
-/// How much smaller than usual the first segment after a start is, for a broker that stays quiet.
-const FIRST_SEGMENT_DIVISOR: u64 = 16;
 
 pub struct Batch {
     pub start: u64,
@@ -88,12 +87,20 @@ impl Writer {
         Self { segments, active: None, waiting: VecDeque::new(), unsynced: None, first_blocks }
     }
 
-    fn begin_segment(&mut self, base: u64) -> Result {
-        let divisor = if self.active.is_none() { FIRST_SEGMENT_DIVISOR } else { 1 };
-        let bytes = (self.segments.usual_bytes / divisor).next_multiple_of(BLOCK as u64);
-        let (segment, file) = self.segments.begin(base, bytes)?;
-        self.active = Some(Active { segment, file, spare_wanted: false });
-        Ok(())
+    /// Tells whether the disk had room. The first segment after a start is small, for a broker
+    /// that stays quiet.
+    fn begin_segment(&mut self, base: u64, end: u64, outbox: &Outbox) -> Result<bool> {
+        match self.segments.begin(base, end, self.active.is_none()) {
+            Ok((segment, file)) => {
+                self.active = Some(Active { segment, file, spare_wanted: false })
+            }
+            Err(error) if error.is_full() => {
+                outbox.send(Report::Stalled(error));
+                return Ok(false);
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(true)
     }
 
     /// Writes the waiting batches that fit the active segment. All before them is synced.
@@ -145,7 +152,7 @@ impl Worker for Writer {
             }
             (_, _, None) => return Ok(false),
             (Some(active), _, Some(batch)) if active.fits(batch) => self.write(outbox)?,
-            (_, _, Some(batch)) => self.begin_segment(batch.start)?,
+            (_, _, Some(batch)) => return self.begin_segment(batch.start, batch.end, outbox),
         }
         Ok(true)
     }

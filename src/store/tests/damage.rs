@@ -8,7 +8,7 @@ use crate::store::format::{BatchHeader, FIRST, VERSION, checksum};
 use crate::store::*;
 
 /// The file and the byte at which the message of `entry` starts.
-fn find(disk: &FaultyDisk, entry: &Entry) -> (String, u64) {
+pub fn find(disk: &FaultyDisk, entry: &Entry) -> (String, u64) {
     let wanted = body(entry.key, 16);
     let search = |(name, bytes): (String, Vec<u8>)| {
         memchr::memmem::find(&bytes, &wanted).map(|at| (name, at as u64))
@@ -108,13 +108,14 @@ fn a_message_that_looks_like_a_header_vouches_for_nothing() {
 }
 
 #[test]
-fn a_damaged_message_below_the_checkpoint_fails_its_load() {
+fn a_damaged_message_below_the_checkpoint_is_quarantined_alone() {
     let (disk, entries) = aged(1);
     let (name, at) = find(&disk, &entries[3]);
     disk.flip_bit(&name, at + 200);
     let mut toy = Toy::on(&disk).unwrap();
-    toy.check_bodies(&entries[4..]).unwrap();
-    assert_damage(toy.check_bodies(&entries[3..4]), &name);
+    assert_eq!(toy.damaged(&entries).unwrap(), [entries[3]]);
+    let remains = &disk.files()[&format!("quarantine-{}", entries[3].message.position.0)];
+    assert_eq!((remains.len(), &remains[..200]), (500, &body(entries[3].key, 200)[..]));
 }
 
 #[test]
@@ -153,8 +154,11 @@ fn the_loss_of_both_checkpoints_stops_the_start() {
 
 #[test]
 fn a_lost_segment_or_a_bad_segment_header_stops_the_start() {
-    let (disk, entries) = aged(1);
-    let (name, _) = find(&disk, &entries[0]);
+    let disk = FaultyDisk::new(1);
+    let mut toy = Toy::on(&disk).unwrap();
+    let entries: Vec<Entry> = (0..60).map(|_| toy.commit(0, 3000)).collect();
+    toy.idle(10);
+    let (name, _) = find(&disk, &entries[5]);
     overwrite(&disk, &name, 0, &[0; 512]);
     assert_damage(Toy::on(&disk), &name);
     disk.remove(&name).unwrap();
@@ -181,12 +185,31 @@ fn a_gap_in_the_replayed_log_stops_the_start() {
     assert_damage(Toy::on(&disk), "segment-");
 }
 
-#[test]
-fn a_damaged_page_is_named() {
-    let (disk, _) = aged(1);
+/// Flips a bit of the page that was written last, and returns its file.
+fn spoil_last_page(disk: &FaultyDisk) -> String {
     let name = disk.files().into_keys().rfind(|name| name.starts_with("pages-")).unwrap();
     disk.flip_bit(&name, disk.files()[&name].len() as u64 - 1);
-    assert_damage(Toy::on(&disk).and_then(|mut toy| toy.entries(1)), &name);
+    name
+}
+
+#[test]
+fn a_damaged_page_of_the_newer_generation_is_made_anew_from_the_log() {
+    let (disk, entries) = aged(1);
+    spoil_last_page(&disk);
+    assert_eq!(Toy::on(&disk).unwrap().read(1).unwrap(), entries);
+}
+
+#[test]
+fn a_damaged_page_of_both_generations_is_named_and_loses_only_its_own_entries() {
+    let (disk, entries) = aged(1);
+    Toy::on(&disk).unwrap().idle(10);
+    let name = spoil_last_page(&disk);
+    let mut toy = Toy::on(&disk).unwrap();
+    let found = toy.entries(1).unwrap();
+    assert!(toy.store.pages.take_damage().unwrap().to_string().contains(&name));
+    assert!(found.is_sorted_by_key(|entry| entry.enqueued));
+    let changed = found.iter().zip(&entries).filter(|(found, entry)| found != entry);
+    assert_eq!(changed.map(|(found, _)| found.message).collect::<Vec<_>>(), [Location::LOST; 8]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The store under a toy engine, on the faulty disk and on real files.
 
+mod compaction;
 mod damage;
 mod files;
 mod indexes;

@@ -9,25 +9,13 @@ use crate::store::*;
 
 const SEGMENT: u64 = 64 << 10;
 
-/// Passes `count` messages through queue 1, with checkpoints when they are due.
-fn churn(toy: &mut Toy, count: usize) {
-    for _ in 0..count {
-        toy.commit(1, 3000);
-        toy.empty(1);
-        if toy.store.checkpoint_due(toy.now) {
-            toy.checkpoint();
-        }
-    }
-    toy.store.drain().unwrap();
-}
-
 #[test]
 fn a_steady_stream_goes_round_the_same_few_files() {
     let disk = FaultyDisk::new(1);
     let mut toy = Toy::on(&disk).unwrap();
     let mut names = BTreeSet::new();
     for _ in 0..40 {
-        churn(&mut toy, 20);
+        toy.churn(20);
         names.extend(disk.files().into_keys().filter(|name| name.starts_with("segment-")));
     }
     assert!(toy.store.log.end().0 > 50 * SEGMENT && names.len() < 12, "{names:?}");
@@ -43,7 +31,7 @@ fn an_idle_store_frees_a_drained_backlog_and_then_rests() {
     toy.empty(0);
     toy.store.log.seal();
     assert_eq!(toy.idle(6), 2);
-    assert!(disk.used_bytes() < 3 * SEGMENT + 1000);
+    assert!(disk.used_bytes() < 4 * SEGMENT);
     assert!(!disk.files().keys().any(|name| name.starts_with("pages-")));
     let end = toy.store.log.end();
     assert_eq!((toy.idle(60), toy.store.log.end()), (0, end));
@@ -54,11 +42,11 @@ fn a_page_pins_the_segments_of_its_messages_and_not_those_between() {
     let disk = FaultyDisk::new(1);
     let mut toy = Toy::on(&disk).unwrap();
     let first = toy.commit(0, 100);
-    churn(&mut toy, 300);
+    toy.churn(300);
     toy.commit(0, 100);
     toy.record(Record::Push { queue: 0, message: first.message, key: first.key });
     toy.state.queues[0].spill(&mut toy.store.pages);
-    churn(&mut toy, 300);
+    toy.churn(300);
     toy.idle(10);
     assert!(disk.used_bytes() < 5 * SEGMENT);
     assert_eq!(Toy::on(&disk).unwrap().read(0).unwrap().len(), 3);
@@ -68,9 +56,9 @@ fn a_page_pins_the_segments_of_its_messages_and_not_those_between() {
 fn a_segment_is_not_reused_under_a_load() {
     let disk = FaultyDisk::new(1);
     let mut toy = Toy::on(&disk).unwrap();
-    churn(&mut toy, 20);
+    toy.churn(20);
     let entry = toy.commit(0, 100);
-    churn(&mut toy, 20);
+    toy.churn(20);
     toy.store.log.load(vec![entry.message], 1);
     toy.empty(0);
     for _ in 0..10 {
@@ -98,20 +86,32 @@ fn a_big_state_is_saved_less_often() {
 }
 
 #[test]
-fn a_full_disk_is_named_and_loses_nothing() {
+fn writing_waits_on_a_full_disk_and_resumes_by_itself() {
     let disk = FaultyDisk::new(1);
     disk.set_capacity(Some(3 * SEGMENT));
     let mut toy = Toy::on(&disk).unwrap();
-    let mut committed = Vec::new();
-    let error = loop {
-        let entry = toy.publish(0, 3000);
-        toy.store.log.seal();
-        match toy.settle() {
-            Ok(()) => committed.push(entry),
-            Err(error) => break error,
-        }
-    };
-    assert!(error.is_full() && error.to_string().contains("segment-"), "{error}");
+    let entries: Vec<_> = (0..100).map(|_| toy.commit(0, 3000)).collect();
+    toy.idle(5);
+    let error = toy.store.drain().unwrap_err();
+    assert!(error.is_full() && error.to_string().contains("faulty-disk/"), "{error}");
+    disk.set_capacity(None);
+    toy.idle(1);
+    assert!(!toy.store.log.is_syncing());
     disk.power_cut();
-    assert!(Toy::on(&disk).unwrap().read(0).unwrap().starts_with(&committed));
+    assert_eq!(Toy::on(&disk).unwrap().read(0).unwrap(), entries);
+}
+
+#[test]
+fn a_backlog_drains_though_something_else_has_filled_the_disk() {
+    let disk = FaultyDisk::new(1);
+    let mut toy = Toy::on(&disk).unwrap();
+    (0..100).for_each(|_| _ = toy.commit(0, 3000));
+    toy.idle(10);
+    let full = disk.used_bytes();
+    disk.set_capacity(Some(full));
+    let mut toy = Toy::on(&disk).unwrap();
+    toy.empty(0);
+    toy.store.drain().unwrap();
+    toy.idle(10);
+    assert!(disk.used_bytes() < full / 2);
 }

@@ -106,7 +106,9 @@ impl Toy {
     pub fn checkpoint(&mut self) {
         self.store.log.seal();
         let mut pins = self.store.pins();
-        self.state.queues.iter().for_each(|index| index.pin(&mut pins));
+        for index in &mut self.state.queues {
+            index.pin(&[], &mut pins, &mut self.store.pages);
+        }
         self.store.checkpoint(postcard::to_stdvec(&self.state).unwrap(), pins);
     }
 
@@ -118,6 +120,18 @@ impl Toy {
                 return Ok(());
             }
         }
+    }
+
+    /// Passes `count` messages through queue 1, with checkpoints when they are due.
+    pub fn churn(&mut self, count: usize) {
+        for _ in 0..count {
+            self.commit(1, 3000);
+            self.empty(1);
+            if self.store.checkpoint_due(self.now) {
+                self.checkpoint();
+            }
+        }
+        self.store.drain().unwrap();
     }
 
     /// Lets time pass as an idle broker does, and returns how many checkpoints that took.
@@ -144,6 +158,12 @@ impl Toy {
 
     /// Loads the messages of `entries`, and asserts that they are what was published.
     pub fn check_bodies(&mut self, entries: &[Entry]) -> Result {
+        assert_eq!(self.damaged(entries)?, []);
+        Ok(())
+    }
+
+    /// Loads the messages of `entries`, and returns those that are damaged.
+    pub fn damaged(&mut self, entries: &[Entry]) -> Result<Vec<Entry>> {
         const TOKEN: u64 = u64::MAX;
         self.store.log.load(entries.iter().map(|entry| entry.message).collect(), TOKEN);
         let mut loaded = Vec::new();
@@ -153,8 +173,9 @@ impl Toy {
             }
             self.store.poll(&mut loaded)?;
         }
-        entries.iter().for_each(|entry| assert!(self.check_view(entry), "{entry:?} was loaded"));
-        Ok(())
+        let unseen: Vec<_> = entries.iter().filter(|e| !self.check_view(e)).copied().collect();
+        assert!(unseen.iter().all(|entry| self.store.log.is_damaged(entry.message)));
+        Ok(unseen)
     }
 
     /// Whether a message is in memory. Asserts that, if so, it is what was published.
