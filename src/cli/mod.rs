@@ -1,10 +1,12 @@
 //! The command line.
 
+mod backup;
 pub mod bench;
 mod consume;
 mod publish;
 mod remote;
 mod serve;
+mod store;
 
 use std::error::Error;
 use std::process::ExitCode;
@@ -27,6 +29,13 @@ enum Command {
     Publish(publish::Flags),
     /// Print the messages of a topic
     Consume(consume::Flags),
+    /// Check, print or repair the data folder of a stopped broker
+    #[command(subcommand)]
+    Store(store::Command),
+    /// Copy a data folder, also while its broker runs
+    Backup(backup::Flags),
+    /// Make a data folder from a backup
+    Restore(backup::Flags),
     /// Measure the rate, latency and loss of this broker or another
     Bench(bench::Plan),
 }
@@ -37,6 +46,9 @@ pub fn main() -> ExitCode {
         Command::Serve(flags) => serve::run(flags),
         Command::Publish(flags) => publish::run(flags),
         Command::Consume(flags) => consume::run(flags),
+        Command::Store(command) => store::run(command),
+        Command::Backup(flags) => backup::back_up(flags),
+        Command::Restore(flags) => backup::restore(flags),
         Command::Bench(plan) => bench::run(plan).map_err(|error| error as _),
     };
     match result {

@@ -10,7 +10,7 @@ use clap::{ArgAction, Parser, value_parser};
 use toml::{Table, Value};
 use tracing::level_filters::LevelFilter;
 
-use crate::engine::Settings;
+use crate::engine::{Durability, Settings};
 use crate::server::{self, Config, Endpoint, Origin, Service};
 
 #[derive(Parser)]
@@ -22,6 +22,9 @@ pub struct Flags {
     /// The folder for all stored state. It is made if need be
     #[arg(long, value_name = "DIR", default_value = "braidmq-data")]
     data_dir: PathBuf,
+    /// sync: answer once on disk. async: answer at once, and lose the last moments in a crash
+    #[arg(long, value_name = "MODE", value_parser = durability, default_value = "sync")]
+    durability: Durability,
 
     /// Where MQTT clients connect
     #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:1883")]
@@ -114,6 +117,7 @@ impl Flags {
                 auto_create_topics: self.auto_create_topics,
                 longest_session_expiry_s: self.max_session_expiry,
                 largest_session_backlog: self.max_session_backlog.map(NonZeroU64::get),
+                durability: self.durability,
                 ..Settings::default()
             },
         })
@@ -152,6 +156,14 @@ fn with_file(path: &Path) -> Result<Flags, String> {
 fn address(text: &str) -> Result<SocketAddr, String> {
     let found = text.to_socket_addrs().map_err(|error| format!("{error}; expected HOST:PORT"))?;
     found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the name has no address".to_owned())
+}
+
+fn durability(name: &str) -> Result<Durability, &'static str> {
+    match name {
+        "sync" => Ok(Durability::Sync),
+        "async" => Ok(Durability::Async),
+        _ => Err("expected sync or async"),
+    }
 }
 
 fn proxied(name: &str) -> Result<Service, &'static str> {

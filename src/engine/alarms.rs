@@ -21,6 +21,7 @@ pub enum Alarm {
     Checks(VhostId),
     Producers,
     Statistics,
+    Room,
     Tick,
 }
 
@@ -37,7 +38,7 @@ impl Core {
             .vhosts
             .iter()
             .flat_map(|(id, _)| [Alarm::Timers(id), Alarm::Retained(id), Alarm::Checks(id)]);
-        let others = [Alarm::Producers, Alarm::Statistics, Alarm::Tick];
+        let others = [Alarm::Producers, Alarm::Statistics, Alarm::Room, Alarm::Tick];
         for alarm in
             groups.chain(streams.into_iter().map(Alarm::Retention)).chain(vhosts).chain(others)
         {
@@ -60,6 +61,7 @@ impl Core {
                 Some(Alarm::Checks(id)) => self.check_transactions(id)?,
                 Some(Alarm::Producers) => self.expire_producers()?,
                 Some(Alarm::Statistics) => self.publish_statistics()?,
+                Some(Alarm::Room) => self.tend_room()?,
                 Some(Alarm::Tick) => {
                     self.store.tick(self.now);
                     self.intake.shrink();

@@ -220,6 +220,7 @@ impl Core {
     /// Ends all that a connection holds. From then on its commands are ignored.
     pub fn expel(&mut self, id: ConnectionId, farewell: &Farewell) -> Stored {
         let Some(vhost) = self.connections[id].vhost else { return Ok(()) };
+        self.forget_held(id);
         let session = self.connections[id].session;
         if let Some(session) = session {
             self.unlink_session(session)?;

@@ -23,11 +23,13 @@ pub enum DropReason {
     TooLarge,
     /// It was damaged on disk.
     Damaged,
+    /// The disk had no room for it, and it was QoS 0 or its publisher left before it was answered.
+    DiskFull,
 }
 
 impl DropReason {
     /// Every reason, with its name.
-    pub const ALL: [(Self, &str); 10] = [
+    pub const ALL: [(Self, &str); 11] = [
         (Self::Unrouted, "unrouted"),
         (Self::Expired, "expired"),
         (Self::Overflowed, "overflowed"),
@@ -38,6 +40,7 @@ impl DropReason {
         (Self::SlowSubscriber, "slow_subscriber"),
         (Self::TooLarge, "too_large"),
         (Self::Damaged, "damaged"),
+        (Self::DiskFull, "disk_full"),
     ];
 }
 

@@ -73,6 +73,15 @@ impl Core {
                     self.intake.inputs.push_front(input);
                     return Ok(());
                 }
+                let (id, ref command) = input.list[input.next];
+                self.connections.reserve(id);
+                let reach = self.store.log.end().0 + input.messages.len() as u64;
+                if reach >= self.gauge.watch_from.0
+                    && self.hold_command(id, command, &input.messages)?
+                {
+                    input.next += 1;
+                    continue;
+                }
                 input.next += self.execute(&input.list[input.next..], &input.messages)?;
             }
             self.flush_direct();
@@ -87,10 +96,13 @@ impl Core {
     }
 
     /// Executes the first of `commands`, or a run of them, and returns how many.
-    #[inline]
-    fn execute(&mut self, commands: &[(ConnectionId, Command)], messages: &Bytes) -> Stored<usize> {
+    #[inline(always)]
+    pub fn execute(
+        &mut self,
+        commands: &[(ConnectionId, Command)],
+        messages: &Bytes,
+    ) -> Stored<usize> {
         let (id, ref command) = commands[0];
-        self.connections.reserve(id);
         match command {
             Command::Publish(publish) => self.publish(id, publish, messages)?,
             Command::Settle(settle) => self.settle(id, settle)?,

@@ -13,7 +13,7 @@ use super::state::{
     GroupId, GroupRecord, ProducerId, QueueId, Record, Reference, State, TransactionRecord,
 };
 use super::{Core, Stored, limits};
-use crate::store::{Disk, Options, Position, Runner, Store, StoreError};
+use crate::store::{Disk, Options, Position, Recovery, Runner, Store, StoreError};
 
 /// A batch of this size is sealed even while the disk is busy.
 pub const FULL_BATCH_BYTES: usize = 2 << 20;
@@ -38,6 +38,17 @@ pub struct Journal {
 
 /// Opens the store, and replays its records over its checkpoint.
 pub fn recover(disk: Arc<dyn Disk>, runner: Runner, options: Options) -> Stored<(Store, State)> {
+    let (mut store, recovery, state) = replay(disk, runner, options)?;
+    store.resume(recovery)?;
+    Ok((store, state))
+}
+
+/// The part of [`recover`] that only reads.
+pub fn replay(
+    disk: Arc<dyn Disk>,
+    runner: Runner,
+    options: Options,
+) -> Stored<(Store, Recovery, State)> {
     let (mut store, mut recovery) = Store::open(disk, runner, options)?;
     let mut state = match recovery.take_checkpoint() {
         Some(bytes) => postcard::from_bytes(&bytes)
@@ -51,8 +62,7 @@ pub fn recover(disk: Arc<dyn Disk>, runner: Runner, options: Options) -> Stored<
         })?;
         state.apply(position, record, &mut store.pages)?;
     }
-    store.resume(recovery)?;
-    Ok((store, state))
+    Ok((store, recovery, state))
 }
 
 impl Core {

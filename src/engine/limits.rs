@@ -56,6 +56,11 @@ pub const TURNED_AWAY_RUNS: usize = 1 << 16;
 /// How long an unused producer's sequence number is kept.
 pub const PRODUCER_IDLE_MS: u64 = 7 * 24 * 3_600_000;
 
+/// A client is no longer read once so much of its input waits for room on the disk.
+pub const WAITING_BYTES: usize = 4 << 20;
+/// Nor is any client whose input waits, once all together have so much.
+pub const ALL_WAITING_BYTES: usize = 64 << 20;
+
 /// Commands wait while events of this size are on their way to workers.
 pub(super) const EVENT_BYTES: usize = 16 << 20;
 /// Commands wait while this much of the log is unsynced.

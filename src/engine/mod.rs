@@ -14,11 +14,14 @@ mod connections;
 mod counters;
 mod errands;
 mod groups;
+mod holding;
+mod inspection;
 mod intake;
 mod journal;
 pub mod limits;
 mod outbox;
 mod quarantine;
+mod room;
 mod routing;
 mod sessions;
 mod state;
@@ -38,9 +41,12 @@ use self::connections::Connections;
 pub use self::counters::{Counters, DropReason};
 use self::errands::Errands;
 use self::groups::Member;
+use self::holding::Held;
+pub use self::inspection::{Finding, inspect};
 use self::intake::Intake;
 use self::journal::Journal;
 use self::outbox::Outbox;
+use self::room::Gauge;
 use self::routing::Routes;
 use self::sessions::DirectRun;
 use self::state::{MemberId, State};
@@ -50,6 +56,15 @@ use crate::store::{self, Disk, Runner, Store, StoreError};
 
 /// A result whose only failure is the store's, which stops the broker.
 type Stored<T = ()> = Result<T, StoreError>;
+
+/// What answers and deliveries wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// The sync of all that they vouch for.
+    Sync,
+    /// Nothing. A crash takes back the end of the log, answered or not.
+    Async,
+}
 
 /// What an operator can choose about the engine.
 #[derive(Clone, Debug)]
@@ -62,6 +77,8 @@ pub struct Settings {
     pub longest_session_expiry_s: Option<u32>,
     /// The most messages that wait for an MQTT subscription. Beyond it the oldest are dropped.
     pub largest_session_backlog: Option<u64>,
+    /// What answers and deliveries wait for.
+    pub durability: Durability,
     /// The store's own settings.
     pub store: store::Options,
 }
@@ -73,6 +90,7 @@ impl Default for Settings {
             auto_create_topics: true,
             longest_session_expiry_s: None,
             largest_session_backlog: None,
+            durability: Durability::Sync,
             store: store::Options::default(),
         }
     }
@@ -102,6 +120,8 @@ struct Core {
     alarms: Alarms<Alarm>,
     checkers: Checkers,
     counters: Counters,
+    gauge: Gauge,
+    held: Held,
 }
 
 impl Engine {
@@ -132,7 +152,12 @@ impl Engine {
             alarms: Alarms::default(),
             checkers: Checkers::default(),
             counters: Counters::default(),
+            gauge: Gauge::default(),
+            held: Held::default(),
         });
+        if core.settings.durability == Durability::Async {
+            core.outbox.stop_waiting();
+        }
         core.begin_epoch()?;
         core.arm_alarms();
         Ok(Self(core))

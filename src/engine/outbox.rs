@@ -19,7 +19,7 @@ use crate::store::{Location, Log, Position};
 /// What an event waits for if it vouches for nothing.
 pub const AT_ONCE: Position = Position(0);
 /// What an event waits for if its record is about to be written.
-pub const OPEN_BATCH: Position = Position(u64::MAX);
+pub const OPEN_BATCH: Position = Position(u64::MAX - 1);
 
 pub const EVENT_BYTES: usize = size_of::<(ConnectionId, Event)>();
 const SPARE_BATCHES: usize = 8;
@@ -108,6 +108,11 @@ impl Outbox {
         outbox.open_stage();
         outbox.open_stage();
         outbox
+    }
+
+    /// From now on, takes every position for committed.
+    pub fn stop_waiting(&mut self) {
+        self.committed = Position(u64::MAX);
     }
 
     /// The size of all events that workers have yet to give back.

@@ -18,6 +18,7 @@ pub enum Holder {
     Session(SessionId),
     Retained(VhostId),
     Timers(VhostId),
+    Transactions(VhostId),
 }
 
 /// Whether a message that is not in memory has been found damaged, so that no load would help.
@@ -43,6 +44,7 @@ impl State {
             }
             Holder::Retained(vhost) => ("the retained messages", None, vhost),
             Holder::Timers(vhost) => ("the delayed messages", None, vhost),
+            Holder::Transactions(vhost) => ("the prepared transactions", None, vhost),
         };
         fmt::from_fn(move |out| {
             out.write_str(kind)?;

@@ -110,6 +110,13 @@ impl BatchHeader {
             .then_some(Self { start, length, durable, term, index, frames_checksum })
     }
 
+    /// The position in what looks like a header, for when the salt to check it with is lost.
+    pub fn claimed_start(mut bytes: &[u8]) -> Option<u64> {
+        let (version, start) = (bytes.try_get_u32_le().ok()?, bytes.try_get_u64_le().ok()?);
+        (version == VERSION && start >= FIRST && start.is_multiple_of(BLOCK as u64))
+            .then_some(start)
+    }
+
     /// Whether `batch`, which starts with this header, holds the frames that were written.
     pub fn matches(&self, batch: &[u8]) -> bool {
         let batch = &batch[..Self::BYTES + self.length as usize];

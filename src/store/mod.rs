@@ -3,6 +3,7 @@
 //! One thread owns the [`Store`] and never waits for a write. Three workers do the disk work: the
 //! log's writer, its reader, and a keeper for all else. `docs/storage.md` describes the files.
 
+mod backup;
 mod checkpoint;
 mod compaction;
 mod disk;
@@ -12,6 +13,7 @@ mod index;
 mod log;
 mod options;
 mod position;
+mod repair;
 mod room;
 mod runner;
 #[cfg(test)]
@@ -23,6 +25,7 @@ use std::sync::mpsc::{self, Receiver};
 
 use braidmq_model::Timestamp;
 
+pub use self::backup::copy_folder;
 pub use self::checkpoint::Pins;
 use self::checkpoint::{Checkpoint, Chore, Chosen, Keeper, Manifest, Schedule};
 use self::disk::Folder;
@@ -31,9 +34,10 @@ use self::error::Result;
 pub use self::error::StoreError;
 pub use self::index::{Entry, Index, Pages};
 pub use self::log::{Damage, Fetched, Log};
-use self::log::{Loaded, Replay, Segments};
+use self::log::{Fetcher, Loaded, Replay, Segments};
 pub use self::options::Options;
 pub use self::position::{Chunk, Location, Offset, Position};
+pub use self::repair::{Salvage, repair};
 pub use self::room::Room;
 pub use self::runner::Runner;
 use self::runner::{Lane, Outbox, Report};
@@ -45,6 +49,8 @@ const RESTING_SWEEPS: u64 = 2;
 /// The room that acknowledgements and compaction need: the segment being written, two that wait for
 /// checkpoints, and a pack.
 const RESERVED_SEGMENTS: u64 = 4;
+/// The size of one read by a check, a repair or a backup.
+const TOOL_BYTES: usize = 1 << 20;
 
 /// An open data folder. Dropping it stops its threads and syncs nothing more.
 pub struct Store {
@@ -87,21 +93,13 @@ impl Recovery {
 }
 
 impl Store {
-    /// Opens a folder. Until [`resume`](Self::resume), only `pages` may be used.
+    /// Opens a folder. Until [`resume`](Self::resume), only `pages` and [`fetch`](Self::fetch)
+    /// may be used.
     pub fn open(disk: Arc<dyn Disk>, runner: Runner, options: Options) -> Result<(Self, Recovery)> {
         let folder = Folder::open(disk)?;
         let options = options.fitted_to(folder.space()?.total);
         let segments = Arc::new(Segments::open(folder, options.segment_bytes)?);
-        let chosen = Manifest::recover(&segments)?;
-        Self::start(segments, chosen, runner, options)
-    }
-
-    fn start(
-        segments: Arc<Segments>,
-        Chosen { manifest, state: checkpoint, damage }: Chosen,
-        runner: Runner,
-        options: Options,
-    ) -> Result<(Self, Recovery)> {
+        let Chosen { manifest, state: checkpoint, damage } = Manifest::recover(&segments)?;
         let pages = Pages::new(segments.folder.clone(), options.clone())?;
         let replay = Replay::new(&segments, manifest.position, options.buffer_bytes / 2);
         let state_bytes = checkpoint.as_ref().map_or(0, Vec::len);
@@ -155,6 +153,14 @@ impl Store {
                 self.keeper.submit(Chore::Rest);
             }
         }
+    }
+
+    /// Reads and checks messages on the caller's thread, for a tool that has the folder to itself.
+    pub fn fetch(&self, mut locations: Vec<Location>) -> Result<Fetched> {
+        locations.sort_unstable();
+        locations.dedup();
+        Fetcher::new(self.segments.folder.clone(), TOOL_BYTES)
+            .fetch(&self.segments.all(), &locations)
     }
 
     /// Measures the room that is left. While that is little, checkpoints come sooner, since only

@@ -1,7 +1,7 @@
 //! How much room the store has left, and what is set aside of it.
 
 /// The room for the log, in bytes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Room {
     /// What the disk and the store's spare files still take.
     pub free: u64,

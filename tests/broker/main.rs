@@ -9,3 +9,4 @@ mod crossing;
 mod mqtt;
 mod native;
 mod serve;
+mod storage;

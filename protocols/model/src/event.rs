@@ -66,10 +66,21 @@ pub enum Event {
     Failed(Box<Failure>),
     /// A producer is asked how a transaction ended.
     Check(ChannelId, Box<Check>),
+    /// The connection's publishes wait for room on the disk; or, with `None`, no longer do.
+    Held(Option<Box<Hold>>),
     /// Another connection has taken the session. The front-end should say so and close.
     Evicted,
     /// The connection's last event, which answers [`Command::Close`](crate::Command::Close).
     Released,
+}
+
+/// How a publisher is held back. Its publishes are not refused: they get their receipts later.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Hold {
+    /// The explanation for the client. It may be long and may quote names.
+    pub reason: String,
+    /// Whether so much waits that the server should read no more from the client.
+    pub stops_input: bool,
 }
 
 /// A message on its way to a client.

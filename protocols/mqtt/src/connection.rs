@@ -318,6 +318,8 @@ impl Frontend for Connection {
                 self.fail(Fault::new(Reason::SESSION_TAKEN_OVER, text), turn);
             }
             Event::Released => self.put_last_word(turn.output),
+            // MQTT has no word for it: the acknowledgements that stay out are its flow control.
+            Event::Held(_) => {}
             // These concern channels, which a session does not have.
             Event::Returned(..) | Event::Cancelled(..) | Event::Check(..) => {}
         }

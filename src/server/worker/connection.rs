@@ -59,6 +59,8 @@ pub(super) struct Connection {
     pub in_line: bool,
     /// Whether reading stopped for a cause of the connection's own.
     pub held_back: bool,
+    /// Whether the engine holds all that it will of its input, until the disk has room.
+    pub lacks_room: bool,
     pub input_ended: bool,
     pub output_ended: bool,
     _permit: OwnedSemaphorePermit,
@@ -86,6 +88,7 @@ impl Connection {
             dropped: 0,
             in_line: false,
             held_back: false,
+            lacks_room: false,
             input_ended: false,
             output_ended: false,
             _permit: newcomer.permit,
@@ -110,6 +113,10 @@ impl Connection {
             Phase::Open => {
                 if self.is_kept_waiting() {
                     self.hear(shared);
+                }
+                if self.lacks_room && self.output_ended {
+                    // No read will tell of it, and its leases may be what fills the disk.
+                    self.interrupt(Interruption::Lost, shared);
                 }
                 self.check_input_progress(shared);
                 self.check_output_progress(shared);

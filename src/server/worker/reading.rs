@@ -109,7 +109,7 @@ impl Connection {
     }
 
     pub fn takes_input(&self, shared: &Shared) -> bool {
-        self.frontend.status() == Status::Reading && !self.is_clogged(shared)
+        self.frontend.status() == Status::Reading && !self.lacks_room && !self.is_clogged(shared)
     }
 
     /// Whether the client's silence may be the broker's doing. One that leaves its replies unread

@@ -59,6 +59,9 @@ impl Connection {
                     shared.load.cost += delivery.cost();
                     shared.load.delivery_bytes += shared.output.len() - start;
                 }
+                Event::Held(hold) => {
+                    self.lacks_room = hold.as_ref().is_some_and(|hold| hold.stops_input);
+                }
                 Event::Released => self.phase = Phase::Released,
                 _ => {}
             }

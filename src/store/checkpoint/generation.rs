@@ -13,10 +13,10 @@ use crate::store::disk::{Access, File, Folder};
 use crate::store::error::{Result, StoreError};
 use crate::store::format::{FIRST, Preamble};
 use crate::store::index::{PAGE_FILE_PREFIX, Page, PageFiles, page_file_name};
-use crate::store::log::{Segment, Segments};
+use crate::store::log::{Segment, Segments, holds_sequence};
 
 const PREAMBLE: Preamble = Preamble(b"BRAIDCKP");
-const NAMES: [&str; 2] = ["checkpoint-a", "checkpoint-b"];
+pub const NAMES: [&str; 2] = ["checkpoint-a", "checkpoint-b"];
 
 /// A checkpoint's manifest and its state.
 pub type Saved = (Manifest, Vec<u8>);
@@ -66,6 +66,12 @@ impl Manifest {
         }
     }
 
+    /// Writes the checkpoint's file, all but the sync of the folder.
+    pub fn save(&self, state: &[u8], folder: &Folder) -> Result {
+        self.write(state, folder)?.sync()?;
+        folder.publish(self.name())
+    }
+
     /// The checkpoints that pass their checksums, oldest first, and what is wrong with the others.
     pub fn read_all(folder: &Folder) -> Result<(Vec<Saved>, Vec<StoreError>)> {
         let (mut sound, mut damage) = (Vec::new(), Vec::new());
@@ -85,10 +91,6 @@ impl Manifest {
         let folder = &segments.folder;
         let (mut sound, mut damage) = Self::read_all(folder)?;
         let (page_files, used) = (folder.numbered(PAGE_FILE_PREFIX)?, segments.all());
-        let is_present = |sequence: u64| {
-            let place = used.partition_point(|segment| segment.last_sequence < sequence);
-            used.get(place).is_some_and(|segment| segment.sequence <= sequence)
-        };
         let (mut chosen, mut blemished) = (None, None);
         while let Some((manifest, state)) = sound.pop() {
             let lost = |name: &str| {
@@ -96,7 +98,9 @@ impl Manifest {
                     .damaged(name, format_args!("it is missing, and {} needs it", manifest.name()))
             };
             // No older generation can stand in for a segment, as it can for pages.
-            if let Some((_, name)) = manifest.segments.iter().find(|(s, _)| !is_present(**s)) {
+            if let Some((_, name)) =
+                manifest.segments.iter().find(|(s, _)| !holds_sequence(&used, **s))
+            {
                 return Err(lost(name));
             }
             if let Some(&file) = manifest.page_files.iter().find(|file| !page_files.contains(file))
@@ -110,11 +114,12 @@ impl Manifest {
                 break;
             }
         }
-        // A gap further on is for the replay to find.
+        // With no checkpoint to blame, the replay finds a gap and names its place.
+        let has_no_gap = used.windows(2).all(|pair| pair[0].sequence + 1 == pair[1].sequence);
         let log_is_whole = used.first().map_or(damage.is_empty(), |first| first.base == FIRST)
-            && !used.iter().any(|segment| segment.is_pack());
-        let has_no_gap = || used.windows(2).all(|pair| pair[0].sequence + 1 == pair[1].sequence);
-        match chosen.or_else(|| blemished.filter(|_| !(log_is_whole && has_no_gap()))) {
+            && !used.iter().any(|segment| segment.is_pack())
+            && (has_no_gap || damage.is_empty());
+        match chosen.or_else(|| blemished.filter(|_| !log_is_whole)) {
             Some((manifest, state)) => Ok(Chosen { manifest, state: Some(state), damage }),
             None if log_is_whole => {
                 let manifest = Self { position: FIRST, ..Self::default() };

@@ -5,7 +5,7 @@ mod keeper;
 mod pins;
 mod schedule;
 
-pub(super) use self::generation::{Chosen, Manifest};
+pub(super) use self::generation::{Chosen, Manifest, NAMES};
 pub(super) use self::keeper::{Checkpoint, Chore, Keeper};
 pub use self::pins::Pins;
 pub(super) use self::pins::{PinnedPage, live_entries};

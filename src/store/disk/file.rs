@@ -19,7 +19,8 @@ const LOCK: &str = "lock";
 pub struct FileDisk {
     path: PathBuf,
     folder: File,
-    _lock: File,
+    /// With none, it is only read.
+    lock: Option<File>,
 }
 
 impl FileDisk {
@@ -31,10 +32,19 @@ impl FileDisk {
         let lock = options().create(true).open(path.join(LOCK));
         let lock = lock.map_err(failed("write to the data folder"))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path: path.to_owned(), folder, _lock: lock }),
+            Ok(()) => Ok(Self { path: path.to_owned(), folder, lock: Some(lock) }),
             Err(TryLockError::WouldBlock) => Err(StoreError::locked(path.display())),
             Err(TryLockError::Error(error)) => Err(failed("lock the data folder")(error)),
         }
+    }
+
+    /// Opens a folder to read it, whether or not a broker runs in it. For as long as this value
+    /// lives, that broker removes and reuses no file that its checkpoints needed.
+    pub fn observe(path: &Path) -> Result<Self, StoreError> {
+        let failed = |error| StoreError::io("open the data folder", path.display(), error);
+        let folder = File::open(path).map_err(failed)?;
+        folder.lock_shared().map_err(failed)?;
+        Ok(Self { path: path.to_owned(), folder, lock: None })
     }
 
     fn file(&self, name: &str, how: &OpenOptions, access: Access) -> io::Result<Box<dyn DiskFile>> {
@@ -84,7 +94,7 @@ impl Disk for FileDisk {
     }
 
     fn open(&self, name: &str, access: Access) -> io::Result<Box<dyn DiskFile>> {
-        self.file(name, &options(), access)
+        self.file(name, options().write(self.lock.is_some()), access)
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {

@@ -30,6 +30,11 @@ impl Folder {
         Ok(folder)
     }
 
+    /// Changes nothing, since another process may be at work in the folder.
+    pub fn observe(disk: Arc<dyn Disk>) -> Self {
+        Self(disk)
+    }
+
     pub fn list(&self) -> Result<Vec<String>> {
         self.0.list().map_err(|error| StoreError::io("list", self.0.path().display(), error))
     }

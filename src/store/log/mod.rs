@@ -20,6 +20,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
+pub(super) use self::buffer::blocks;
 use self::cache::Cache;
 pub(super) use self::cache::Loaded;
 pub(super) use self::fetcher::Fetcher;
@@ -27,7 +28,7 @@ pub use self::fetcher::{Damage, Fetched};
 pub(super) use self::pack::{ITEM_BYTES, PackWriter};
 use self::reader::{Load, Reader, Reading};
 pub(super) use self::replay::Replay;
-pub(super) use self::segments::{Segment, Segments, holder, pack_name};
+pub(super) use self::segments::{Segment, Segments, holder, holds_sequence, pack_name};
 use self::tail::Tail;
 use self::writer::{Batch, Writer};
 use super::disk::BLOCK;

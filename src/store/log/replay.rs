@@ -17,7 +17,7 @@ use super::segments::{Segment, Segments};
 use super::window::Window;
 use crate::store::Position;
 use crate::store::disk::{BLOCK, Folder};
-use crate::store::error::Result;
+use crate::store::error::{Result, StoreError};
 use crate::store::format::{BatchHeader, Frame};
 
 pub struct Replay {
@@ -79,8 +79,58 @@ impl Replay {
         Ok(self.next_batch)
     }
 
+    /// Where the next batch starts, or after an error the one that is damaged.
+    pub fn position(&self) -> u64 {
+        self.next_batch
+    }
+
+    /// Passes over all batches, checking each.
+    pub fn skip_to_end(&mut self) -> Result {
+        while self.next_batch()? {}
+        Ok(())
+    }
+
+    /// After an error, shows each sound message from the damaged batch to the end of the log.
+    pub fn strand<E: From<StoreError>>(
+        mut self,
+        mut show: impl FnMut(Position, &[u8]) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        let mut start = self.next_batch;
+        while let Some(mut window) = self.window.take() {
+            let (salt, next) = (window.segment.salt, self.later.pop_front());
+            let end = next.as_ref().map_or(u64::MAX, |next| next.base);
+            while start < end
+                && let Some(block) =
+                    fetch(&mut window, start, start + BLOCK as u64, self.read_bytes)?
+            {
+                let Some(header) = BatchHeader::decode(block, salt, start) else {
+                    start += BLOCK as u64;
+                    continue;
+                };
+                let batch = fetch(&mut window, start, header.end(), self.read_bytes)?;
+                let batch = batch
+                    .unwrap_or_default()
+                    .get(..BatchHeader::BYTES + header.length as usize)
+                    .unwrap_or(&[]);
+                let mut rest = batch.get(BatchHeader::BYTES..).unwrap_or_default();
+                while let Some(frame) = Frame::take(&mut rest) {
+                    let Frame::Message(message) = frame else { continue };
+                    let at = batch.len() - rest.len() - message.len();
+                    let framed = &batch[at - Frame::MESSAGE_BYTES..at + message.len()];
+                    if Frame::is_sound_message(framed, start + at as u64) {
+                        show(Position(start + at as u64), message)?;
+                    }
+                }
+                start = header.end();
+            }
+            let open = |segment| Window::open(segment, &self.folder, window.close());
+            (self.window, start) = (next.map(open).transpose()?, end);
+        }
+        Ok(())
+    }
+
     /// Moves to the next batch, and tells whether there is one.
-    fn next_batch(&mut self) -> Result<bool> {
+    pub fn next_batch(&mut self) -> Result<bool> {
         let start = self.next_batch;
         while let Some(segment) = self.later.pop_front_if(|segment| segment.base <= start) {
             let scratch = self.window.take().map(Window::close).unwrap_or_default();

@@ -133,6 +133,12 @@ pub fn holder(segments: &[Arc<Segment>], position: u64) -> Option<usize> {
     segments.partition_point(|segment| segment.base <= position).checked_sub(1)
 }
 
+/// Whether `segments` has the one with this sequence, or a pack that stands for it.
+pub fn holds_sequence(segments: &[Arc<Segment>], sequence: u64) -> bool {
+    let place = segments.partition_point(|segment| segment.last_sequence < sequence);
+    segments.get(place).is_some_and(|segment| segment.sequence <= sequence)
+}
+
 /// All segment files, shared by the store's threads. No disk work happens under its lock.
 pub struct Segments {
     pub folder: Folder,

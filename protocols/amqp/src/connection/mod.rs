@@ -155,6 +155,7 @@ impl Connection {
                     self.fail(fault, turn);
                 }
             }
+            Event::Held(hold) => self.set_blocked(hold.as_ref().map(|hold| &*hold.reason), turn),
             Event::Evicted => {
                 self.abort(Fault::new(Code::ConnectionForced, "closed by the broker"), turn);
             }

@@ -1,0 +1,135 @@
+//! Changes a folder that recovery refuses into one that it takes, giving up as little as it can.
+//!
+//! It is not safe against a crash: the caller keeps a copy of the folder.
+
+use std::sync::Arc;
+
+use super::checkpoint::{Chosen, Manifest, NAMES};
+use super::disk::{Access, BLOCK, Disk, Folder};
+use super::error::{Result, StoreError};
+use super::format::BatchHeader;
+use super::index::{PAGE_FILE_PREFIX, page_file_name};
+use super::log::{Replay, Segment, Segments, blocks, holds_sequence};
+use super::{Options, Position, TOOL_BYTES};
+
+/// What a repair tells of.
+pub enum Salvage<'a> {
+    /// Damage, and what was done about it.
+    Mended(&'a StoreError, &'a str),
+    /// A sound message beyond the place where the log is cut, and its position. No record after a
+    /// lost one can be trusted, so nothing refers to it any more.
+    Stranded(Position, &'a [u8]),
+}
+
+/// Repairs the folder on `disk`. It fails if no checkpoint is left and the start of the log is gone.
+pub fn repair<E: From<StoreError>>(
+    disk: Arc<dyn Disk>,
+    mut tell: impl FnMut(Salvage<'_>) -> std::result::Result<(), E>,
+) -> std::result::Result<(), E> {
+    let (folder, mut mended) = (Folder::open(disk)?, Vec::new());
+    mend_headers(&folder, &mut mended)?;
+    let segment_bytes = Options::default().fitted_to(folder.space()?.total).segment_bytes;
+    let open = || Segments::open(folder.clone(), segment_bytes);
+    let segments = open()?;
+    let manifest = mend_checkpoints(&segments, &mut mended)?;
+    mended.iter().try_for_each(|(error, remedy)| tell(Salvage::Mended(error, remedy)))?;
+
+    let mut replay = Replay::new(&segments, manifest.position, TOOL_BYTES);
+    match replay.skip_to_end() {
+        Err(error) if error.is_damage() => tell(Salvage::Mended(&error, "the log now ends there"))?,
+        other => return Ok(other.and_then(|()| folder.sync())?),
+    }
+    let cut = replay.position();
+    replay.strand(|position, message| tell(Salvage::Stranded(position, message)))?;
+    for segment in segments.all().iter().filter(|segment| segment.base > cut) {
+        folder.remove(&segment.name())?;
+    }
+    // A segment that begins at the cut fences off the rest, as it does a torn tail.
+    let (_, fence) = open()?.begin(cut, cut, true)?;
+    Ok(fence.sync().and_then(|()| folder.sync())?)
+}
+
+type Mended = Vec<(StoreError, &'static str)>;
+
+fn mend_headers(folder: &Folder, mended: &mut Mended) -> Result {
+    let (mut sound, mut bad) = (Vec::new(), Vec::new());
+    for (file, name) in Segment::files(folder)? {
+        match Segment::read_header(folder, file, &name) {
+            Ok(segment) => sound.push(segment),
+            Err(error) if error.is_damage() => bad.push((file, name, error)),
+            Err(error) => return Err(error),
+        }
+    }
+    sound.retain(|segment| segment.sequence > 0);
+    let (saved, _) = Manifest::read_all(folder)?;
+    for (number, name, error) in bad {
+        let mut named = saved.iter().rev().flat_map(|(manifest, _)| &manifest.segments);
+        let named = named.find(|(_, other)| **other == name).map(|(&sequence, _)| sequence);
+        let (file, mut bytes) = (folder.file(&name, Access::Buffered)?, blocks(2 * BLOCK));
+        file.read(0, &mut bytes)?;
+        let mut segment = Segment::from_header(number, &bytes);
+        if bytes.starts_with(&segment.header()) {
+            file.allocate(segment.size)?;
+            mended.push((error, "it is filled up with zeros"));
+        } else if let Some((base, sequence)) = place_of(&bytes[BLOCK..], named, &sound) {
+            let (size, last_sequence, map_offset) = (file.size()?, sequence, 0);
+            segment = Segment { base, sequence, last_sequence, size, map_offset, ..segment };
+            segment.write_header(&file)?;
+            mended.push((error, "its header is made anew"));
+        } else {
+            folder.remove(&name)?;
+            mended.push((error, "it is removed"));
+            continue;
+        }
+        file.sync()?;
+        sound.push(segment);
+    }
+    Ok(())
+}
+
+/// The base of the segment that starts with `batch`, and a free sequence that puts it in its place:
+/// if possible the one by which a checkpoint has `named` it.
+fn place_of(batch: &[u8], named: Option<u64>, others: &[Segment]) -> Option<(u64, u64)> {
+    let base = BatchHeader::claimed_start(batch)?;
+    let before = others.iter().filter(|other| other.base <= base).map(|other| other.last_sequence);
+    let after = others.iter().filter(|other| other.base > base).map(|other| other.sequence);
+    let least = before.max().unwrap_or(0) + 1;
+    let free = least..after.min().unwrap_or(u64::MAX);
+    let sequence = named.into_iter().chain([least]).find(|sequence| free.contains(sequence))?;
+    Some((base, sequence))
+}
+
+/// Leaves only checkpoints that name nothing which is missing, and returns the one to start from.
+fn mend_checkpoints(segments: &Segments, mended: &mut Mended) -> Result<Manifest> {
+    let (folder, all) = (&segments.folder, segments.all());
+    let (mut saved, _) = Manifest::read_all(folder)?;
+    for (manifest, state) in &mut saved {
+        let lost = manifest.segments.extract_if(.., |&sequence, _| !holds_sequence(&all, sequence));
+        let lost: Vec<_> = lost.map(|(_, name)| name).collect();
+        if !lost.is_empty() {
+            manifest.save(state, folder)?;
+        }
+        for name in lost.iter().filter(|name| all.iter().all(|other| other.name() != **name)) {
+            let what = format_args!("it is missing, and {} needs it", manifest.name());
+            mended.push((folder.damaged(name, what), "its messages are given up"));
+        }
+    }
+    if let (Err(_), Some((newest, _))) = (Manifest::recover(segments), saved.last()) {
+        let present = folder.numbered(PAGE_FILE_PREFIX)?;
+        for &file in newest.page_files.iter().filter(|file| !present.contains(file)) {
+            let name = page_file_name(file);
+            folder.create(&name, Access::Buffered)?.sync()?;
+            mended.push((folder.damaged(&name, "it is missing"), "its entries are given up"));
+        }
+    }
+    let Chosen { manifest, state, damage } = Manifest::recover(segments)?;
+    if !damage.is_empty() {
+        mended.extend(damage.into_iter().map(|error| (error, "recovery does without it")));
+        let is_unused = |name: &&str| state.is_none() || *name != manifest.name();
+        let present = folder.list()?;
+        let mut unused =
+            NAMES.into_iter().filter(is_unused).filter(|name| present.contains(&(*name).into()));
+        unused.try_for_each(|name| folder.remove(name))?;
+    }
+    Ok(manifest)
+}
