@@ -89,3 +89,27 @@ fn a_folder_that_cannot_be_made_is_named() {
         "{error}"
     );
 }
+
+#[test]
+fn no_file_goes_while_a_backup_reads_the_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    let disk = Arc::new(FileDisk::open(folder.path()).unwrap());
+    let mut toy = Toy::open(disk.clone(), Runner::Manual, Options::tiny()).unwrap();
+    (0..20).for_each(|_| _ = toy.commit(0, 30_000));
+    toy.idle(5);
+    let observer = FileDisk::observe(folder.path()).unwrap();
+    let read = |name: &String| std::fs::read(folder.path().join(name)).unwrap();
+    let mut names = observer.list().unwrap();
+    names.retain(|name| name.starts_with("segment-"));
+    names.sort();
+    let oldest = read(&names[0]);
+
+    toy.empty(0);
+    toy.churn(60);
+    toy.idle(5);
+    assert!(names.iter().all(|name| disk.list().unwrap().contains(name)));
+    assert!(read(&names[0]) == oldest);
+    drop(observer);
+    toy.idle(5);
+    assert!(disk.list().unwrap().len() < 8);
+}
