@@ -2,6 +2,7 @@
 //!
 //! `docs/architecture.md` shows the parts and a message's way through them.
 
+pub mod access;
 pub mod cli;
 pub mod engine;
 pub mod selector;

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use braidmq_client::{Client, ClientOptions};
+use braidmq_client::{Client, ClientOptions, Login};
 use clap::Args;
 
 /// Which broker to talk to.
@@ -14,6 +14,9 @@ pub struct Remote {
     /// The virtual host to work in
     #[arg(long, value_name = "NAME", default_value = "/")]
     vhost: String,
+    /// The user to log in as. The password, or a token, is read from BRAIDMQ_PASSWORD
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
 }
 
 impl Remote {
@@ -22,7 +25,13 @@ impl Remote {
         &self,
         work: impl AsyncFnOnce(Client) -> Result<(), Box<dyn Error>>,
     ) -> Result<(), Box<dyn Error>> {
-        let options = ClientOptions { vhost: self.vhost.clone(), ..ClientOptions::default() };
+        let login = match (&self.user, std::env::var("BRAIDMQ_PASSWORD")) {
+            (Some(user), Ok(password)) => Some(Login::new(user, &password)),
+            (Some(_), Err(_)) => return Err("--user needs a password in BRAIDMQ_PASSWORD".into()),
+            (None, _) => None,
+        };
+        let options =
+            ClientOptions { vhost: self.vhost.clone(), login, ..ClientOptions::default() };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async { work(Client::connect_with(&self.native, options).await?).await })
     }

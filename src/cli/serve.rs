@@ -10,6 +10,7 @@ use clap::{ArgAction, Parser, value_parser};
 use toml::{Table, Value};
 use tracing::level_filters::LevelFilter;
 
+use crate::access::{KeySource, TokenSettings};
 use crate::engine::{Durability, Settings};
 use crate::server::{self, Config, Endpoint, Origin, Service};
 
@@ -47,6 +48,19 @@ pub struct Flags {
     /// Listeners on which each connection begins with a PROXY header: mqtt, mqtt-ws or amqp
     #[arg(long, value_name = "LISTENER,...", value_delimiter = ',', value_parser = proxied)]
     proxy_protocol: Vec<Service>,
+
+    /// Accept tokens signed by the keys in this file: a JWKS, or public keys in PEM
+    #[arg(long, value_name = "FILE", group = "jwt")]
+    jwt_keys: Option<PathBuf>,
+    /// Accept tokens signed with the shared secret in this file
+    #[arg(long, value_name = "FILE", group = "jwt")]
+    jwt_secret_file: Option<PathBuf>,
+    /// What a token's `aud` must hold
+    #[arg(long, value_name = "NAME", requires = "jwt", default_value = "braidmq")]
+    jwt_audience: String,
+    /// What a token's `iss` must be [default: anything]
+    #[arg(long, value_name = "NAME", requires = "jwt")]
+    jwt_issuer: Option<String>,
 
     /// The most MQTT, AMQP and gRPC connections [default: as many as the limit on open files allows]
     #[arg(long, value_name = "COUNT")]
@@ -106,7 +120,11 @@ impl Flags {
             let is_proxied = self.proxy_protocol.contains(&service);
             Some(Endpoint { service, address: address?, is_proxied })
         });
+        let secret = self.jwt_secret_file.map(KeySource::Secret);
+        let (audience, issuer) = (self.jwt_audience, self.jwt_issuer);
+        let keys = self.jwt_keys.map(KeySource::Public).or(secret);
         Ok(Config {
+            tokens: keys.map(|keys| TokenSettings { keys, audience, issuer }),
             endpoints: endpoints.collect(),
             data_dir: self.data_dir,
             origins: self.mqtt_ws_origin,

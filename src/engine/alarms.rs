@@ -19,6 +19,8 @@ pub enum Alarm {
     Timers(VhostId),
     Retained(VhostId),
     Checks(VhostId),
+    /// A login that waits, or the expiry of a token.
+    Login(ConnectionId),
     Producers,
     Statistics,
     Room,
@@ -59,6 +61,7 @@ impl Core {
                 Some(Alarm::Timers(id)) => self.wake(Task::Timers(id)),
                 Some(Alarm::Retained(id)) => self.expire_retained(id)?,
                 Some(Alarm::Checks(id)) => self.check_transactions(id)?,
+                Some(Alarm::Login(id)) => self.tend_login(id)?,
                 Some(Alarm::Producers) => self.expire_producers()?,
                 Some(Alarm::Statistics) => self.publish_statistics()?,
                 Some(Alarm::Room) => self.tend_room()?,

@@ -4,12 +4,13 @@ use std::ops::{Index, IndexMut};
 
 use braidmq_model::limits::INITIAL_CREDIT_BYTES;
 use braidmq_model::{
-    Cause, ChannelId, ConnectionId, ConsumerId, Event, Failure, Farewell, Refusal, RefusalKind,
-    Reply, Timestamp,
+    Cause, ChannelId, Connect, ConnectionId, ConsumerId, Event, Failure, Farewell, Refusal, Reply,
+    Timestamp,
 };
 use foldhash::{HashMap, HashSet};
 
-use super::answer::{Answer, Caller, Refusable, refuse};
+use super::access::Visitor;
+use super::answer::{Answer, Caller, Refusable};
 use super::collections::Window;
 use super::groups::Lease;
 use super::state::{MemberId, Name, ProducerId, SessionId, TopicId, VhostId};
@@ -29,6 +30,7 @@ pub struct Connection {
     pub unsynced: Position,
     /// Whether its session is being sent retained messages, which live ones must not overtake.
     pub scanning: bool,
+    pub visitor: Visitor,
     /// Most MQTT clients have none.
     pub belongings: Option<Box<Belongings>>,
 }
@@ -69,6 +71,10 @@ impl Connection {
     #[inline(always)]
     pub fn channel(&self, id: ChannelId) -> Option<&Channel> {
         self.belongings.as_ref()?.channels.get(usize::from(id.0))?.as_deref()
+    }
+
+    pub fn channels(&self) -> impl Iterator<Item = &Channel> {
+        self.belongings.iter().flat_map(|each| each.channels.iter().filter_map(Option::as_deref))
     }
 
     /// The channel, which is opened if need be.
@@ -121,10 +127,20 @@ impl Connections {
         self[caller.connection].channel_mut(caller.channel)
     }
 
+    /// The ids of the connections that `wanted` picks.
+    pub fn ids(&self, wanted: impl Fn(&Connection) -> bool) -> Vec<ConnectionId> {
+        let all = self.0.iter().enumerate().flat_map(|(worker, slots)| {
+            slots
+                .iter()
+                .enumerate()
+                .map(move |(slot, each)| (ConnectionId::new(worker, slot), each))
+        });
+        all.filter(|(_, each)| wanted(each)).map(|(id, _)| id).collect()
+    }
+
     /// Names the messages that channels have staged.
     pub fn pin(&self, pins: &mut Pins) {
-        let belongings = self.0.iter().flatten().filter_map(|each| each.belongings.as_ref());
-        for channel in belongings.flat_map(|each| each.channels.iter().flatten()) {
+        for channel in self.0.iter().flatten().flat_map(Connection::channels) {
             channel.staging.pin(pins);
         }
     }
@@ -147,10 +163,13 @@ impl IndexMut<ConnectionId> for Connections {
 }
 
 impl Core {
-    pub fn admit(&mut self, id: ConnectionId, vhost: &str) -> Refusable<VhostId> {
-        let Some(found) = self.state.vhost_named(vhost) else {
-            return refuse(RefusalKind::NotFound, format!("vhost '{vhost}' not found"));
-        };
+    pub fn admit(
+        &mut self,
+        id: ConnectionId,
+        vhost: &str,
+        connect: Option<&Connect>,
+    ) -> Refusable<VhostId> {
+        let found = self.authorize_entry(id, vhost, connect)?;
         let connection = &mut self.connections[id];
         connection.vhost = Some(found);
         connection.credit += i64::from(INITIAL_CREDIT_BYTES);

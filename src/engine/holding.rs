@@ -173,6 +173,10 @@ impl Core {
         bytes: &[u8],
     ) -> Stored<Option<Lack>> {
         let Some(caller) = self.connections.caller(id, publish.channel) else { return Ok(None) };
+        // Routing may make a topic, so a publish that will be denied must not come that far.
+        if self.authorize_publish(caller, Message::new(bytes)).is_err() {
+            return Ok(None);
+        }
         self.lack_for(caller.vhost, publish, Message::new(bytes))
     }
 

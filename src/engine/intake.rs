@@ -104,6 +104,7 @@ impl Core {
     ) -> Stored<usize> {
         let (id, ref command) = commands[0];
         match command {
+            Command::Arrive(peer) => self.arrive(id, peer),
             Command::Publish(publish) => self.publish(id, publish, messages)?,
             Command::Settle(settle) => self.settle(id, settle)?,
             &Command::Packet(Packet { id: first, step: Step::Acknowledge }) => {
@@ -150,8 +151,10 @@ impl Core {
         let admitted = self.connections[connection].vhost;
         let caller = Caller { connection, channel, vhost: admitted.unwrap_or_default() };
         let answer = match (request, admitted) {
+            (Request::Login(credentials), _) => self.log_in(connection, credentials),
+            (Request::Access(request), _) => self.access_request(caller, request),
             (Request::Open { vhost }, None) => {
-                self.admit(connection, vhost).and_then(|_| Answer::at_once(Reply::Done))
+                self.admit(connection, vhost, None).and_then(|_| Answer::at_once(Reply::Done))
             }
             (Request::Connect(connect), None) => self.connect(connection, connect),
             (Request::Open { .. } | Request::Connect(_), Some(_)) | (_, None) => return Ok(()),
@@ -164,6 +167,7 @@ impl Core {
                 self.barrier(connection)
             }
             _ if self.connections.caller(connection, channel).is_none() => return Ok(()),
+            _ if let Err(refusal) = self.authorize(caller, request) => Err(refusal.into()),
             (Request::Barrier, _) => self.barrier(connection),
             (Request::Subscribe(subscriptions), _) => self.subscribe(caller, subscriptions),
             (Request::Unsubscribe(names), _) => self.unsubscribe(caller, names),

@@ -61,6 +61,11 @@ pub const WAITING_BYTES: usize = 4 << 20;
 /// Nor is any client whose input waits, once all together have so much.
 pub const ALL_WAITING_BYTES: usize = 64 << 20;
 
+/// The most tags of a user.
+pub const USER_TAGS: usize = 32;
+/// The most subject rules of one user in one virtual host.
+pub const SUBJECT_RULES: usize = 1000;
+
 /// Commands wait while events of this size are on their way to workers.
 pub(super) const EVENT_BYTES: usize = 16 << 20;
 /// Commands wait while this much of the log is unsynced.

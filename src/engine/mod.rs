@@ -7,6 +7,7 @@
 //!   stands or falls whole.
 //! - It never waits for a message on disk: the work is put aside; see `tasks`.
 
+mod access;
 mod alarms;
 mod answer;
 mod collections;
@@ -31,10 +32,11 @@ mod topics;
 mod topology;
 mod transactions;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use braidmq_model::{Commands, Events, Timestamp};
+use braidmq_model::{Commands, Events, PasswordHash, Timestamp};
 
+use self::access::Gate;
 use self::alarms::Alarm;
 use self::collections::{Alarms, Table};
 use self::connections::Connections;
@@ -52,6 +54,7 @@ use self::sessions::DirectRun;
 use self::state::{MemberId, State};
 use self::tasks::Tasks;
 use self::transactions::Checkers;
+use crate::access::{Attempt, Verdict};
 use crate::store::{self, Disk, Runner, Store, StoreError};
 
 /// A result whose only failure is the store's, which stops the broker.
@@ -119,6 +122,7 @@ struct Core {
     errands: Errands,
     alarms: Alarms<Alarm>,
     checkers: Checkers,
+    gate: Gate,
     counters: Counters,
     gauge: Gauge,
     held: Held,
@@ -151,6 +155,7 @@ impl Engine {
             errands: Errands::default(),
             alarms: Alarms::default(),
             checkers: Checkers::default(),
+            gate: Gate::default(),
             counters: Counters::default(),
             gauge: Gauge::default(),
             held: Held::default(),
@@ -174,6 +179,7 @@ impl Engine {
         core.now = now;
         core.first_turn = core.first_turn.min(now);
         core.poll_store()?;
+        core.finish_logins()?;
         core.ring_alarms()?;
         core.resume_tasks()?;
         core.execute_commands()?;
@@ -182,6 +188,27 @@ impl Engine {
         core.outbox.release(core.store.log.committed());
         core.outbox.finish();
         Ok(())
+    }
+
+    /// The next credentials for the [verifier](crate::access::Verifier).
+    pub fn take_attempt(&mut self) -> Option<Weak<Attempt>> {
+        self.0.gate.attempts.pop_front()
+    }
+
+    /// Queues the verifier's answer for the next turn.
+    pub fn submit_verdict(&mut self, verdict: Verdict) {
+        self.0.gate.verdicts.push(verdict);
+    }
+
+    /// Whether no user has ever been made, so that clients get in with no login.
+    pub fn is_open(&self) -> bool {
+        self.0.state.is_open()
+    }
+
+    /// Makes an administrator with every permission, and syncs that. It is for an engine that
+    /// [is open](Self::is_open) and has taken no commands yet.
+    pub fn add_first_administrator(&mut self, name: &str, password: PasswordHash) -> Stored {
+        self.0.add_first_administrator(name, password)
     }
 
     /// An executed batch of `worker`, emptied for reuse.

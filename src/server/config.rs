@@ -6,6 +6,7 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use super::Origin;
+use crate::access::TokenSettings;
 use crate::engine::Settings;
 
 /// What a broker is started with.
@@ -22,6 +23,8 @@ pub struct Config {
     pub most_connections: Option<usize>,
     /// MQTT's Server Keep Alive.
     pub longest_keep_alive_s: NonZeroU16,
+    /// Which tokens may stand for a password.
+    pub tokens: Option<TokenSettings>,
     /// The engine's settings. The server fills in the number of workers.
     pub engine: Settings,
 }
@@ -35,6 +38,13 @@ pub struct Endpoint {
     pub address: SocketAddr,
     /// Whether each connection begins with a PROXY header.
     pub is_proxied: bool,
+}
+
+impl Endpoint {
+    /// Whether other machines can reach it.
+    pub fn is_exposed(&self) -> bool {
+        self.is_proxied || !self.address.ip().to_canonical().is_loopback()
+    }
 }
 
 /// What a listener serves. It displays as the name of its flag.

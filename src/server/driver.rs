@@ -8,6 +8,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, sleep};
 
 use super::{Clock, FromEngine, ToEngine};
+use crate::access::Verifier;
 use crate::engine::Engine;
 use crate::store::StoreError;
 
@@ -20,12 +21,16 @@ pub async fn drive(
     clock: Clock,
     mut inbox: UnboundedReceiver<ToEngine>,
     ports: Vec<UnboundedSender<FromEngine>>,
+    verifier: Verifier,
 ) -> Result<(), StoreError> {
     let mut alarm = pin!(sleep(Duration::ZERO));
     let mut alarm_time = Timestamp::NEVER;
     loop {
         let now = clock.now();
         turn(&mut engine, now, &ports)?;
+        while let Some(attempt) = engine.take_attempt() {
+            verifier.submit(attempt);
+        }
 
         let next_turn = engine.next_turn().min(now.after(LONGEST_SLEEP_MS));
         let mut due = next_turn <= now;
@@ -57,6 +62,10 @@ pub async fn drive(
                 ToEngine::Handled(worker, events) => {
                     due |= engine.is_throttled();
                     engine.recycle(worker, events);
+                }
+                ToEngine::Verdict(verdict) => {
+                    engine.submit_verdict(*verdict);
+                    due = true;
                 }
                 ToEngine::Disk => due = true,
                 ToEngine::Stop => return engine.shut_down(clock.now()),

@@ -11,13 +11,14 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
+use super::Desk;
 use super::listener::Seats;
 
 const MOST_CONNECTIONS: usize = 128;
 
 /// Serves HTTP clients on `listener` until this is dropped.
-pub async fn serve(listener: TcpListener) {
-    let router = Router::new().route("/healthz", get(async || "ok\n"));
+pub async fn serve(listener: TcpListener, desk: Desk) {
+    let router: Router = Router::new().route("/healthz", get(async || "ok\n")).with_state(desk);
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(Duration::from_millis(LOGIN_MS));
     builder.max_buf_size(LOGIN_BYTES);

@@ -1,9 +1,10 @@
 //! A broker's start and stop.
 //!
 //! - Addresses are claimed first, so that a mistake shows at once, but open only after recovery.
+//! - One that other machines can reach opens only once the broker has a user.
 //! - It stops from the outside in: listeners, then connections, then the engine and its store.
 
-use std::io;
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -19,7 +20,8 @@ use tokio::task::JoinSet;
 use super::listener::{self, Door, Seats};
 use super::threads::{self, Placement};
 use super::worker::{self, Protocol};
-use super::{Clock, Config, Endpoint, EnginePort, Service, ToEngine, driver, http, native};
+use super::{Clock, Config, Desk, Endpoint, EnginePort, Service, ToEngine, driver, http, native};
+use crate::access::{FIRST_USER, Tokens, Verifier, write_first_password};
 use crate::engine::{Engine, Settings};
 use crate::store::{FileDisk, Runner, StoreError};
 
@@ -31,12 +33,17 @@ const WAITING_NEWCOMERS: usize = 256;
 /// Why a broker did not start, or did not go on.
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
-    /// An address can be reached from other machines.
-    #[error(
-        "refusing to listen for {} on {}: the broker has no logins, so it takes only loopback addresses",
-        .0.service, .0.address
-    )]
-    Exposed(Endpoint),
+    /// The keys for tokens cannot be read.
+    #[error("{0}")]
+    Keys(String),
+    /// The first administrator's password cannot be stored.
+    #[error("cannot write the first password to {}: {cause}", path.display())]
+    FirstPassword {
+        /// The data folder.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
     /// An address is taken, or is not this machine's.
     #[error("cannot listen for {} on {}: {cause}", endpoint.service, endpoint.address)]
     Listen {
@@ -75,18 +82,19 @@ async fn serve(
 ) -> Result<(), ServeError> {
     let seats = Seats::for_clients(config.most_connections);
     let claims = config.endpoints.iter().map(listener::claim).collect::<Result<Vec<_>, _>>()?;
+    let tokens = config.tokens.map(Tokens::open).transpose().map_err(ServeError::Keys)?;
     let store_error = |cause| ServeError::Store { path: config.data_dir.clone(), cause };
 
-    // The engine has a core to itself if there are two, and gRPC is one more worker.
+    // The engine has a core to itself if there are two, and gRPC and HTTP are two more workers.
     let all_cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
     let cores = config.cores.unwrap_or_else(all_cores);
     let placement = if cores == 1 { Placement::Together } else { Placement::Apart };
-    let socket_workers = (cores - 1).clamp(1, ConnectionId::WORKERS - 1);
+    let socket_workers = (cores - 1).clamp(1, ConnectionId::WORKERS - 2);
     let mqtt = Protocol::Mqtt {
         longest_keep_alive_s: config.longest_keep_alive_s,
         longest_session_expiry_s: config.engine.longest_session_expiry_s.unwrap_or(u32::MAX),
     };
-    let settings = Settings { workers: socket_workers + 1, ..config.engine };
+    let settings = Settings { workers: socket_workers + 2, ..config.engine };
 
     let (to_engine, inbox) = mpsc::unbounded_channel();
     let clock = Clock::start();
@@ -94,15 +102,31 @@ async fn serve(
         .map(|worker| EnginePort::new(worker, clock.clone(), to_engine.clone()))
         .unzip();
     let disk = FileDisk::open(&config.data_dir).map_err(ServeError::Folder)?;
-    let engine = recover(disk, settings, &clock, &to_engine).map_err(store_error)?;
+    let mut engine = recover(disk, settings, &clock, &to_engine).map_err(store_error)?;
+    if engine.is_open() && config.endpoints.iter().any(Endpoint::is_exposed) {
+        let (file, password) = write_first_password(&config.data_dir)
+            .map_err(|cause| ServeError::FirstPassword { path: config.data_dir.clone(), cause })?;
+        engine.add_first_administrator(FIRST_USER, password).map_err(store_error)?;
+        // This is told at any log level, and the file is there whether or not anybody reads it.
+        let file = file.display();
+        let _ = writeln!(io::stderr(), "made the user `{FIRST_USER}`, whose password is in {file}");
+    }
+    let verdicts = to_engine.clone();
+    // An engine that has stopped needs no verdict.
+    let report = move |verdict| drop(verdicts.send(ToEngine::Verdict(Box::new(verdict))));
+    let verifier = Verifier::start(cores, tokens, report)?;
 
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let sockets = claims.into_iter().map(listener::Claim::open).collect::<Result<Vec<_>, _>>()?;
 
     let (mut drivers, mut workers, mut listeners) = Default::default();
-    placement.start(&mut drivers, "engine", driver::drive(engine, clock, inbox, from_engine))?;
-    let mut native_port = ports.pop();
+    placement.start(
+        &mut drivers,
+        "engine",
+        driver::drive(engine, clock, inbox, from_engine, verifier),
+    )?;
+    let (mut http_port, mut native_port) = (ports.pop(), ports.pop());
     let mut entrances = Vec::new();
     for port in ports {
         let (entrance, newcomers) = mpsc::channel(WAITING_NEWCOMERS);
@@ -120,7 +144,10 @@ async fn serve(
             Service::MqttWs => (mqtt, Some(config.origins.clone())),
             Service::Amqp => (Protocol::Amqp, None),
             Service::Http => {
-                JoinSet::spawn(&mut listeners, http::serve(socket));
+                let port = http_port.take().expect("there is one HTTP listener");
+                let (links, hub) = native::hub(port, stopping.clone());
+                JoinSet::spawn(&mut workers, hub);
+                JoinSet::spawn(&mut listeners, http::serve(socket, Desk(links)));
                 continue;
             }
             Service::Native => {
@@ -130,9 +157,6 @@ async fn serve(
                 continue;
             }
         };
-        if is_proxied {
-            tracing::warn!("there are no logins: whoever reaches the proxy of {address} gets in");
-        }
         let door = Door { protocol, is_proxied, websocket };
         listeners.spawn(door.serve(socket, seats.clone(), entrances.clone()));
     }

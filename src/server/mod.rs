@@ -9,6 +9,7 @@
 
 mod clock;
 mod config;
+mod desk;
 mod driver;
 mod http;
 mod lifecycle;
@@ -21,6 +22,7 @@ mod worker;
 
 pub use clock::{Clock, Moment};
 pub use config::{Config, Endpoint, Service};
+pub use desk::{Desk, Visit};
 pub use lifecycle::{ServeError, run};
 pub use listener::Origin;
 pub use port::{Arrival, EnginePort, FromEngine, ToEngine};

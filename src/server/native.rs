@@ -29,22 +29,32 @@ pub(super) async fn serve(
     port: EnginePort,
     stop: watch::Receiver<bool>,
 ) {
-    let (commands, inbox) = mpsc::channel(WAITING_BATCHES);
-    let (worker, clock) = (port.worker(), port.clock().clone());
-    let links = Arc::new(Links { worker, clock, commands, slots: Mutex::default() });
-    let routes = service::routes(links.clone()).await;
+    let (links, hub) = hub(port, stop.clone());
+    let routes = service::routes(links).await;
     let incoming = Seated::incoming(listener, seats);
     let server = service::server().add_routes(routes);
-    let mut server =
-        tokio::spawn(server.serve_with_incoming_shutdown(incoming, stopped(stop.clone())));
+    let mut server = tokio::spawn(server.serve_with_incoming_shutdown(incoming, stopped(stop)));
 
-    Hub { port, links: links.clone(), addressed: Vec::new() }.run(inbox, stop).await;
-    // Should the engine have stopped first, this ends the streams.
-    links.slots().list.clear();
+    hub.await;
     match tokio::time::timeout(FAREWELL, &mut server).await {
         Ok(Ok(Err(error))) => tracing::error!(%error, "the gRPC listener failed"),
         _ => server.abort(),
     }
+}
+
+/// Hands out connections to the engine behind `port`, which the task serves until `stop` is true.
+pub(super) fn hub(
+    port: EnginePort,
+    stop: watch::Receiver<bool>,
+) -> (Arc<dyn Engine>, impl Future<Output = ()>) {
+    let (commands, inbox) = mpsc::channel(WAITING_BATCHES);
+    let (worker, clock) = (port.worker(), port.clock().clone());
+    let links = Arc::new(Links { worker, clock, commands, slots: Mutex::default() });
+    (links.clone(), async move {
+        Hub { port, links: links.clone(), addressed: Vec::new() }.run(inbox, stop).await;
+        // Should the engine have stopped first, this ends the streams.
+        links.slots().list.clear();
+    })
 }
 
 async fn stopped(mut stop: watch::Receiver<bool>) {

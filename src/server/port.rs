@@ -13,6 +13,7 @@ use braidmq_model::{Commands, Events};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::Clock;
+use crate::access::Verdict;
 
 const MOST_UNSPENT_BATCHES: usize = 2;
 const FULL_BATCH_BYTES: usize = 1 << 20;
@@ -25,6 +26,8 @@ pub enum ToEngine {
     Commands(usize, Commands),
     /// A batch that the worker with this index has handled.
     Handled(usize, Events),
+    /// A login is verified.
+    Verdict(Box<Verdict>),
     /// The disk has finished something.
     Disk,
     /// All workers have stopped.

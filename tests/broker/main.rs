@@ -1,5 +1,6 @@
 //! Tests of the `braidmq` binary through real clients, with a module for each topic.
 
+mod access;
 mod amqp;
 mod bench;
 pub mod harness;

@@ -71,7 +71,7 @@ impl Fault {
         let code = match refusal.kind {
             RefusalKind::NotFound => Code::NotFound,
             RefusalKind::Locked => Code::ResourceLocked,
-            RefusalKind::Denied => Code::AccessRefused,
+            RefusalKind::Denied | RefusalKind::Unauthenticated => Code::AccessRefused,
             RefusalKind::Conflict | RefusalKind::Invalid | RefusalKind::Limit => {
                 Code::PreconditionFailed
             }

@@ -2,16 +2,13 @@
 
 use amq_protocol::protocol::connection::StartOk;
 use amq_protocol::types::AMQPValue;
-use braidmq_model::{ChannelId, Kind, Value};
+use braidmq_model::{ChannelId, Credentials, Kind, Value};
 
 use crate::fault::{Code, Fault};
 use crate::frame::FrameWriter;
 use crate::method::MethodId;
 
 const MECHANISMS: &str = "PLAIN AMQPLAIN ANONYMOUS";
-
-/// The name and password of a client that has no login of its own.
-const GUEST: &[u8] = b"guest";
 
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
@@ -72,30 +69,27 @@ impl Capabilities {
     }
 }
 
-/// Checks a client's credentials, and returns its user name.
-pub(crate) fn authenticate(start: &StartOk) -> Result<Box<[u8]>, Fault> {
-    let mechanism = start.mechanism.as_str();
-    let credentials = match mechanism {
-        "PLAIN" => plain(start.response.as_bytes()),
-        "AMQPLAIN" => amqplain(start.response.as_bytes()),
-        "ANONYMOUS" => Some((GUEST, GUEST)),
-        _ => {
-            let text = format!("unknown authentication mechanism '{mechanism}', use {MECHANISMS}");
+/// The mechanism that a client chose, and what it offers.
+pub(crate) fn credentials(start: &StartOk) -> Result<(&'static str, Credentials), Fault> {
+    let response = start.response.as_bytes();
+    let (mechanism, login) = match start.mechanism.as_str() {
+        "PLAIN" => ("PLAIN", plain(response)),
+        "AMQPLAIN" => ("AMQPLAIN", amqplain(response)),
+        "ANONYMOUS" => return Ok(("ANONYMOUS", Credentials::None)),
+        other => {
+            let text = format!("unknown authentication mechanism '{other}', use {MECHANISMS}");
             return Err(Fault::new(Code::CommandInvalid, text));
         }
     };
-    match credentials {
-        Some((user, password)) if admits(user, password) => Ok(user.into()),
-        _ => {
-            let text = format!("Login was refused using authentication mechanism {mechanism}.");
-            Err(Fault::new(Code::AccessRefused, text))
-        }
-    }
+    let login = login.and_then(|(user, password)| Some((str::from_utf8(user).ok()?, password)));
+    let (user, password) = login.ok_or_else(|| refused(mechanism, "the response is malformed"))?;
+    Ok((mechanism, Credentials::Password { user: user.into(), password: password.into() }))
 }
 
-/// Who gets in while the broker is in open mode.
-fn admits(user: &[u8], password: &[u8]) -> bool {
-    user == GUEST && password == GUEST
+/// It begins with RabbitMQ's words, which some clients look for.
+pub(crate) fn refused(mechanism: &str, cause: &str) -> Fault {
+    let text = format!("Login was refused using authentication mechanism {mechanism}: {cause}");
+    Fault::new(Code::AccessRefused, text)
 }
 
 /// `identity NUL user NUL password` (RFC 4616). As in RabbitMQ, the identity has no effect.

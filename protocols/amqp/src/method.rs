@@ -26,6 +26,7 @@ method_ids! {
     CLOSE_OK = connection::CloseOk,
     BLOCKED = connection::Blocked,
     UNBLOCKED = connection::Unblocked,
+    UPDATE_SECRET = connection::UpdateSecret,
     CHANNEL_OPEN = channel::Open,
     CHANNEL_CLOSE = channel::Close,
     CHANNEL_CLOSE_OK = channel::CloseOk,

@@ -3,12 +3,10 @@
 use amq_protocol::types::ShortString;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use braidmq_model::subject;
+pub(crate) use braidmq_model::subject::DIRECT_REPLY_PREFIX as REPLY_QUEUE_PREFIX;
 
 /// The pseudo-queue of direct reply-to.
 pub(crate) const REPLY_TO: &str = "amq.rabbitmq.reply-to";
-
-/// Starts the name of the queue that stands for [`REPLY_TO`] on one channel.
-pub(crate) const REPLY_QUEUE_PREFIX: &str = "amq.rabbitmq.reply-to.";
 
 /// A source of names that no other connection makes.
 pub(crate) struct Generator(fastrand::Rng);

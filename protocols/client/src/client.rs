@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use braidmq_native::v1::messaging_client::MessagingClient;
-use braidmq_native::{VHOST_KEY, limits};
+use braidmq_native::{VHOST_KEY, authorization, limits};
 use tonic::Request;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Channel, Endpoint};
@@ -18,11 +18,27 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// A response holds a full batch, and then one message that conversion may have made larger.
 pub(crate) const RESPONSE_BYTES: usize = 2 * limits::BATCH_BYTES;
 
+/// A user name and password, or a token. It shows nothing when it is printed.
+#[derive(Clone, Debug)]
+pub struct Login(AsciiMetadataValue);
+
+impl Login {
+    /// A user's login. A token may stand for the password.
+    pub fn new(user: &str, password: &str) -> Self {
+        let header = authorization::basic(user, password).try_into();
+        let mut header: AsciiMetadataValue = header.expect("base 64 fits a header");
+        header.set_sensitive(true);
+        Self(header)
+    }
+}
+
 /// The settings of a [`Client`].
 #[derive(Clone, Debug)]
 pub struct ClientOptions {
     /// The virtual host to work in; by default `/`.
     pub vhost: String,
+    /// Who the client is; by default nobody, which only a broker in open mode lets in.
+    pub login: Option<Login>,
     /// How long the broker may be out of reach before a producer's sends or a consumer's receive
     /// fail with [`ErrorKind::Unavailable`]; by default a minute. Both can still be used then.
     pub patience: Duration,
@@ -30,7 +46,7 @@ pub struct ClientOptions {
 
 impl Default for ClientOptions {
     fn default() -> Self {
-        Self { vhost: "/".into(), patience: Duration::from_secs(60) }
+        Self { vhost: "/".into(), login: None, patience: Duration::from_secs(60) }
     }
 }
 
@@ -40,6 +56,7 @@ pub struct Client {
     endpoint: Endpoint,
     pub(crate) calls: Channel,
     vhost: AsciiMetadataValue,
+    login: Option<Login>,
     patience: Duration,
 }
 
@@ -67,7 +84,7 @@ impl Client {
         let vhost = options.vhost.as_bytes().try_into();
         let vhost = vhost.map_err(|_| Error::invalid("the vhost has a control character"))?;
         let calls = dial(&endpoint).await?;
-        Ok(Self { endpoint, calls, vhost, patience: options.patience })
+        Ok(Self { endpoint, calls, vhost, login: options.login, patience: options.patience })
     }
 
     /// Opens a producer.
@@ -88,6 +105,9 @@ impl Client {
     pub(crate) fn request<T>(&self, content: T) -> Request<T> {
         let mut request = Request::new(content);
         request.metadata_mut().insert(VHOST_KEY, self.vhost.clone());
+        if let Some(Login(header)) = &self.login {
+            request.metadata_mut().insert(authorization::KEY, header.clone());
+        }
         request
     }
 

@@ -31,6 +31,6 @@ pub use braidmq_native::v1::{
     Start, Topic, TopicSettings, TransactionState,
 };
 pub use braidmq_native::wire::{Delay, Message, Properties, Property, Value};
-pub use client::{Client, ClientOptions};
+pub use client::{Client, ClientOptions, Login};
 pub use consumer::{Consumer, ConsumerOptions, Delivery};
 pub use producer::{Pending, Producer, ProducerOptions, Resolution, Transaction};

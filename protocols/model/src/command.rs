@@ -1,6 +1,6 @@
 //! What front-ends ask of the engine.
 
-use crate::{ChannelId, ConnectionId, Packet, Request, Settle};
+use crate::{ChannelId, ConnectionId, Packet, Peer, Request, Settle};
 
 /// A batch of commands from one worker, and the messages that they carry.
 #[derive(Debug, Default)]
@@ -13,13 +13,16 @@ pub struct Commands {
 
 /// One thing that a connection asks for.
 ///
-/// A connection begins with [`Request::Open`] or [`Request::Connect`] and ends with
+/// A connection begins with [`Request::Open`] or [`Request::Connect`], after a [`Request::Login`]
+/// if it has credentials, and ends with
 /// [`Close`](Self::Close). In between, a refusal on any channel but [`ChannelId::CONNECTION`] ends
 /// that channel as [`Request::CloseChannel`] would. The engine then ignores the channel's commands
 /// without a word until it is opened again, as it ignores all but `Close` from a connection that it
 /// has not admitted or has evicted.
 #[derive(Debug)]
 pub enum Command {
+    /// Says who is at the other end. If it is sent, it comes first.
+    Arrive(Box<Peer>),
     /// Routes and stores a message.
     Publish(Publish),
     /// Ends leases of a channel.

@@ -70,6 +70,8 @@ pub enum Event {
     Held(Option<Box<Hold>>),
     /// Another connection has taken the session. The front-end should say so and close.
     Evicted,
+    /// The login or a permission in use has ended. The front-end should say why and close.
+    Revoked(Box<Refusal>),
     /// The connection's last event, which answers [`Command::Close`](crate::Command::Close).
     Released,
 }

@@ -4,12 +4,14 @@
 //! bytes. Both travel in batches. Commands of one connection are executed in order, and its events
 //! arrive in order, each only once the state that it vouches for is on disk.
 
+mod access;
 mod command;
 mod consuming;
 mod event;
 mod frontend;
 mod ids;
 pub mod limits;
+mod login;
 mod message;
 mod properties;
 mod refusal;
@@ -21,11 +23,13 @@ mod topology;
 mod transactions;
 mod value;
 
+pub use access::*;
 pub use command::*;
 pub use consuming::*;
 pub use event::*;
 pub use frontend::*;
 pub use ids::*;
+pub use login::*;
 pub use message::*;
 pub use properties::*;
 pub use refusal::*;

@@ -12,6 +12,9 @@ pub const NESTING_DEPTH: usize = 64;
 /// The most that a client may send before it has logged in.
 pub const LOGIN_BYTES: usize = 64 << 10;
 
+/// The longest password or token.
+pub const CREDENTIALS_BYTES: usize = 16 << 10;
+
 /// How long a client may take to log in.
 pub const LOGIN_MS: u64 = 10_000;
 

@@ -19,6 +19,8 @@ pub enum RefusalKind {
     Limit,
     /// That kind of queue cannot do it.
     Unsupported,
+    /// The login is wrong, missing or no longer valid.
+    Unauthenticated,
 }
 
 /// A refusal, in words that name the object and the cause.

@@ -1,13 +1,19 @@
 //! Requests, which are the commands that get a reply, and their replies.
 
 use crate::{
-    Connect, ConsumerRequest, Found, GroupInfo, Refusal, Subscribe, TimerInfo, TopicInfo,
-    TopicRequest, TopologyRequest, TransactionInfo, TransactionRequest, TransactionState,
+    AccessRequest, Account, Connect, ConsumerRequest, Credentials, Found, GroupInfo, Refusal,
+    Subscribe, TimerInfo, TopicInfo, TopicRequest, TopologyRequest, TransactionInfo,
+    TransactionRequest, TransactionState, UserInfo,
 };
 
 /// A command that gets a reply: [`Reply::Done`] unless it says otherwise.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Request {
+    /// Says who the client is, or renews that. Gets [`Reply::LoggedIn`] or [`Reply::Challenge`].
+    /// It may take a while, so the front-end sends no other request until the reply has come.
+    Login(Credentials),
+    /// Users, virtual hosts and permissions.
+    Access(AccessRequest),
     /// Admits a connection that has no session.
     Open {
         /// The virtual host to work in.
@@ -42,6 +48,19 @@ pub enum Request {
 pub enum Reply {
     /// It is done.
     Done,
+    /// The login is good.
+    LoggedIn(Account),
+    /// SCRAM's `server-first-message`.
+    Challenge(Vec<u8>),
+    /// It is stored.
+    Put {
+        /// Whether it is new.
+        created: bool,
+    },
+    /// Users, by name.
+    Users(Vec<UserInfo>),
+    /// The names of virtual hosts, in order.
+    Vhosts(Vec<String>),
     /// The session is open. Its unacknowledged packets follow, in their first order.
     Connected {
         /// Whether an earlier session goes on.

@@ -10,6 +10,9 @@ pub const EXCHANGE: &str = "amq.topic";
 /// it through the default exchange goes to that subject, and never to a queue by name.
 pub const REPLY_PREFIX: &str = "amq.subject.";
 
+/// Starts the name of a queue behind AMQP's direct reply-to.
+pub const DIRECT_REPLY_PREFIX: &str = "amq.rabbitmq.reply-to.";
+
 /// Marks an MQTT topic that stands for a queue, whose name follows.
 pub const QUEUE_PREFIX: &str = "$queue/";
 
@@ -39,4 +42,21 @@ pub fn is_filter(filter: &str) -> bool {
     let last = levels.next_back().filter(|&level| level != "#");
     !filter.is_empty()
         && levels.chain(last).all(|level| level == "+" || !level.contains(['+', '#']))
+}
+
+/// Whether a valid MQTT topic filter matches `subject`.
+pub fn matches(filter: &str, subject: &[u8]) -> bool {
+    if subject.starts_with(b"$") && filter.starts_with(['+', '#']) {
+        return false;
+    }
+    let mut levels = subject.split(|&byte| byte == b'/').filter(|_| !subject.is_empty());
+    for wanted in filter.split('/') {
+        match (wanted, levels.next()) {
+            ("#", _) => return true,
+            ("+", Some(_)) => {}
+            (word, Some(level)) if word.as_bytes() == level => {}
+            _ => return false,
+        }
+    }
+    levels.next().is_none()
 }

@@ -3,11 +3,9 @@
 //! The engine hears of a CONNECT only once all of it is valid and its login is good, so a bad one
 //! takes over no session and leaves no will (MQTT-3.1.4-1, -2).
 
-use braidmq_model::{
-    Connect, Farewell, Qos, Refusal, Reply, Request, SESSION_NEVER_EXPIRES, Turn, Will,
-};
+use braidmq_model::{Connect, Farewell, Qos, Refusal, Reply, SESSION_NEVER_EXPIRES, Turn, Will};
 
-use crate::connection::{Awaited, Connection, Phase};
+use crate::connection::Connection;
 use crate::fault::{Fault, Reason, Result};
 use crate::peer::Version;
 use crate::properties::{Block, Id, Ids};
@@ -89,10 +87,9 @@ impl Connection {
         let will = has(flag::WILL).then(|| self.read_will(flags, &mut reader)).transpose()?;
         let (user_name, password) = read_login(flags, reader).map_err(Fault::silent)?;
 
-        refuse_enhanced_authentication(properties)?;
+        let (vhost, credentials) = login::read(user_name, password, properties)?;
         let clean_start = has(flag::CLEAN_START);
         self.client_id = self.choose_client_id(client_id, clean_start)?;
-        let vhost = login::admit(user_name, password)?;
         let will = will.map(|draft| self.store_will(&draft, turn)).transpose()?;
         let terms = self.settle_terms(properties, client_id.is_empty())?;
         let session_expiry_s = if self.peer.is_v5() || clean_start {
@@ -111,8 +108,7 @@ impl Connection {
         self.session_lasts = session_expiry_s > 0;
         self.outbound_aliases =
             alias::Outbound::new(number(Id::TopicAliasMaximum).unwrap_or(0) as u16);
-        self.phase = Phase::Waiting;
-        self.ask(Request::Connect(connect), Awaited::Connack(terms), turn);
+        self.seek_admission(login::Admission { connect, terms }, credentials, turn);
         Ok(())
     }
 
@@ -184,10 +180,7 @@ impl Connection {
             Id::SessionExpiryInterval.put_number(self.longest_session_expiry_s, &mut terms);
         }
         let needed = terms.len();
-        if !self.peer.takes_properties(needed, CONNACK_HEAD_BYTES) {
-            let text = "MaximumPacketSize is too small for a CONNACK";
-            return Err(Fault::new(Reason::IMPLEMENTATION_SPECIFIC, text));
-        }
+        self.check_terms(&terms)?;
         // MQTT-3.1.2-28
         if asked.number(Id::RequestResponseInformation) == Some(1) {
             terms.push(Id::ResponseInformation as u8);
@@ -198,6 +191,14 @@ impl Connection {
             }
         }
         Ok(terms)
+    }
+
+    pub(crate) fn check_terms(&self, terms: &[u8]) -> Result<()> {
+        if self.peer.takes_properties(terms.len(), CONNACK_HEAD_BYTES) {
+            return Ok(());
+        }
+        let text = "MaximumPacketSize is too small for a CONNACK";
+        Err(Fault::new(Reason::IMPLEMENTATION_SPECIFIC, text))
     }
 
     pub(crate) fn handle_admission(
@@ -215,12 +216,14 @@ impl Connection {
                 self.peer.put(kind::CONNACK, &head, Some(terms), &[], turn.output);
                 self.is_admitted = true;
             }
-            Err(refusal) => {
-                let fault = Fault::refused(refusal, Reason::NOT_AUTHORIZED);
-                self.peer.put_connect_refusal(&fault, turn.output);
-                self.fail(fault, turn);
-            }
+            Err(refusal) => self.turn_away(Fault::refused(refusal, Reason::NOT_AUTHORIZED), turn),
         }
+    }
+
+    /// Refuses the CONNECT.
+    pub(crate) fn turn_away(&mut self, fault: Fault, turn: &mut Turn<'_>) {
+        self.peer.put_connect_refusal(&fault, turn.output);
+        self.fail(fault, turn);
     }
 
     pub(crate) fn receive_disconnect(
@@ -250,15 +253,4 @@ fn read_login(flags: u8, mut reader: Reader<'_>) -> Result<(&str, &[u8])> {
     let password = if flags & flag::PASSWORD != 0 { reader.counted()? } else { &[] };
     reader.finish()?;
     Ok((user_name, password))
-}
-
-/// MQTT-4.12.0-1, 3.1.2.11.10.
-fn refuse_enhanced_authentication(properties: Block<'_>) -> Result<()> {
-    if properties.has(Id::AuthenticationMethod) {
-        Err(Fault::new(Reason::BAD_AUTHENTICATION_METHOD, "no authentication method is offered"))
-    } else if properties.has(Id::AuthenticationData) {
-        Err(Fault::protocol("AuthenticationData is given without AuthenticationMethod"))
-    } else {
-        Ok(())
-    }
 }

@@ -15,6 +15,7 @@ use braidmq_model::{
 
 use crate::acknowledge::Token;
 use crate::fault::{Fault, Reason, Result};
+use crate::login::{Admission, Scram};
 use crate::peer::{Peer, Version};
 use crate::subscribe::Verdicts;
 use crate::wire::{self, DUP, Header, Reader, kind};
@@ -24,6 +25,8 @@ use crate::{alias, limits};
 pub(crate) enum Phase {
     /// The CONNECT has not come yet.
     New,
+    /// It awaits the AUTH that completes its login.
+    Challenged,
     /// It reads packets.
     Open,
     /// It reads nothing until all of its requests are answered.
@@ -37,6 +40,8 @@ pub(crate) enum Phase {
 pub(crate) enum Awaited {
     /// Answer the CONNECT, with these properties.
     Connack(Vec<u8>),
+    /// Go on with the login.
+    Login,
     /// Answer a PINGREQ.
     Pingresp,
     /// Answer a SUBSCRIBE or UNSUBSCRIBE.
@@ -55,6 +60,8 @@ pub struct Connection {
     pub(crate) client_id: Box<str>,
     /// Whether it was sent a successful CONNACK.
     pub(crate) is_admitted: bool,
+    pub(crate) admission: Option<Box<Admission>>,
+    pub(crate) scram: Scram,
     /// Whether the CONNECT asked for a session that outlives the connection.
     pub(crate) session_lasts: bool,
     /// The Keep Alive in force, or zero for none.
@@ -82,6 +89,8 @@ impl Connection {
             peer: Peer::default(),
             client_id: Box::default(),
             is_admitted: false,
+            admission: None,
+            scram: Scram::Unused,
             session_lasts: false,
             keep_alive_s: 0,
             longest_keep_alive_s: NonZeroU16::MAX,
@@ -130,6 +139,21 @@ impl Connection {
         Ok(header.packet_bytes)
     }
 
+    /// The same for the answer to a challenge.
+    fn receive_answer(&mut self, input: &[u8], turn: &mut Turn<'_>) -> Result<usize> {
+        // MQTT-3.1.2-30
+        if input.first().is_some_and(|&first| first != kind::AUTH) {
+            return Err(Fault::protocol("the login is not complete"));
+        }
+        let Some(header) = Header::peek(input)? else { return Ok(0) };
+        if header.packet_bytes > LOGIN_BYTES {
+            return Err(too_large(header, LOGIN_BYTES));
+        }
+        let Some(body) = input.get(header.header_bytes..header.packet_bytes) else { return Ok(0) };
+        self.receive_auth(Reader(body), turn)?;
+        Ok(header.packet_bytes)
+    }
+
     /// Handles whole packets, taking each off the front of `input`.
     #[inline]
     fn receive_packets(&mut self, input: &mut &[u8], turn: &mut Turn<'_>) -> Result<()> {
@@ -159,6 +183,7 @@ impl Connection {
                 }
                 kind::SUBSCRIBE => self.receive_subscribe(reader, turn)?,
                 kind::UNSUBSCRIBE => self.receive_unsubscribe(reader, turn)?,
+                kind::AUTH => self.receive_auth(reader, turn)?,
                 kind::DISCONNECT => self.receive_disconnect(reader, turn)?,
                 _ => {
                     debug_assert_eq!(header.kind, kind::PINGREQ);
@@ -197,6 +222,7 @@ impl Connection {
             | kind::PINGREQ
             | kind::DISCONNECT => {}
             kind::CONNECT if self.phase == Phase::New => {}
+            kind::AUTH if self.scram != Scram::Unused => {}
             // Of these packets' two faults, Mosquitto names the flags.
             kind::SUBACK | kind::UNSUBACK if flags != 0 => return Err(wrong_flags()),
             kind::CONNECT => return Err(Fault::protocol("a second CONNECT was sent")), // MQTT-3.1.0-2
@@ -225,6 +251,7 @@ impl Connection {
     fn handle_reply(&mut self, reply: &std::result::Result<Reply, Refusal>, turn: &mut Turn<'_>) {
         match self.awaited.pop_front() {
             Some(Awaited::Connack(terms)) => self.handle_admission(&terms, reply, turn),
+            Some(Awaited::Login) => self.handle_login(reply, turn),
             Some(Awaited::Pingresp) => turn.output.extend_from_slice(&[kind::PINGRESP, 0]),
             Some(Awaited::Verdicts(verdicts)) => verdicts.put(reply, self.peer, turn.output),
             Some(Awaited::Refusal(token, fault)) => self.refuse_publish(token, fault, turn),
@@ -284,10 +311,13 @@ fn too_large(header: Header, limit: usize) -> Fault {
 
 impl Frontend for Connection {
     fn receive(&mut self, input: &[u8], turn: &mut Turn<'_>) -> usize {
-        if self.phase == Phase::New {
-            return self.receive_first(input, turn).unwrap_or_else(|fault| {
-                self.peer.put_connect_refusal(&fault, turn.output);
-                self.fail(fault, turn);
+        if let Phase::New | Phase::Challenged = self.phase {
+            let taken = match self.phase {
+                Phase::New => self.receive_first(input, turn),
+                _ => self.receive_answer(input, turn),
+            };
+            return taken.unwrap_or_else(|fault| {
+                self.turn_away(fault, turn);
                 0
             });
         }
@@ -317,6 +347,7 @@ impl Frontend for Connection {
                 let text = "another connection took over the session";
                 self.fail(Fault::new(Reason::SESSION_TAKEN_OVER, text), turn);
             }
+            Event::Revoked(refusal) => self.fail(Fault::revoked(refusal), turn),
             Event::Released => self.put_last_word(turn.output),
             // MQTT has no word for it: the acknowledgements that stay out are its flow control.
             Event::Held(_) => {}
@@ -333,6 +364,9 @@ impl Frontend for Connection {
         match self.phase {
             Phase::New if turn.now.since(self.opened) >= LOGIN_MS => {
                 self.abandon("no CONNECT came in time", turn);
+            }
+            Phase::Challenged if turn.now.since(self.opened) >= LOGIN_MS => {
+                self.abandon("no AUTH came in time", turn);
             }
             Phase::Open if patience_ms > 0 && turn.now.since(heard) >= patience_ms => {
                 let text = "nothing came for one and a half times the Keep Alive";
@@ -356,7 +390,7 @@ impl Frontend for Connection {
     #[inline]
     fn status(&self) -> Status {
         match self.phase {
-            Phase::New | Phase::Open => Status::Reading,
+            Phase::New | Phase::Challenged | Phase::Open => Status::Reading,
             Phase::Waiting => Status::Paused,
             Phase::Closing => Status::Closing,
         }

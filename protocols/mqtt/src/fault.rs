@@ -12,6 +12,8 @@ impl Reason {
     pub const SUCCESS: Self = Self(0x00);
     pub const NO_MATCHING_SUBSCRIBERS: Self = Self(0x10);
     pub const NO_SUBSCRIPTION_EXISTED: Self = Self(0x11);
+    pub const CONTINUE_AUTHENTICATION: Self = Self(0x18);
+    pub const REAUTHENTICATE: Self = Self(0x19);
     pub const UNSPECIFIED: Self = Self(0x80);
     pub const MALFORMED_PACKET: Self = Self(0x81);
     pub const PROTOCOL_ERROR: Self = Self(0x82);
@@ -84,12 +86,18 @@ impl Fault {
         Self { is_silent: true, ..self }
     }
 
+    /// The end of a login, as a DISCONNECT can say it.
+    pub fn revoked(refusal: &Refusal) -> Self {
+        Self::new(Reason::NOT_AUTHORIZED, refusal.text.clone())
+    }
+
     /// The engine's refusal, where `not_found` is the packet's code for a name that is unknown.
     /// The other codes are valid in every acknowledgement.
     pub fn refused(refusal: &Refusal, not_found: Reason) -> Self {
         let reason = match refusal.kind {
             RefusalKind::NotFound => not_found,
             RefusalKind::Denied | RefusalKind::Locked => Reason::NOT_AUTHORIZED,
+            RefusalKind::Unauthenticated => Reason::BAD_LOGIN,
             RefusalKind::Limit => Reason::QUOTA_EXCEEDED,
             RefusalKind::Conflict | RefusalKind::Invalid | RefusalKind::Unsupported => {
                 Reason::IMPLEMENTATION_SPECIFIC

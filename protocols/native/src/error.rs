@@ -68,6 +68,7 @@ impl From<Refusal> for Error {
             RefusalKind::Conflict => ErrorKind::Conflict,
             RefusalKind::Invalid => ErrorKind::Invalid,
             RefusalKind::Limit => ErrorKind::Limit,
+            RefusalKind::Unauthenticated => ErrorKind::Unauthenticated,
             RefusalKind::Unsupported => ErrorKind::Unsupported,
         };
         Self::new(kind, refusal.text)
@@ -98,6 +99,7 @@ impl From<Error> for Status {
             ErrorKind::Denied => Code::PermissionDenied,
             ErrorKind::Limit => Code::ResourceExhausted,
             ErrorKind::Unsupported => Code::Unimplemented,
+            ErrorKind::Unauthenticated => Code::Unauthenticated,
             ErrorKind::Unavailable => Code::Unavailable,
         };
         let mut status = Self::new(code, &error.text);
@@ -117,7 +119,8 @@ impl From<Status> for Error {
         }
         let kind = match status.code() {
             Code::InvalidArgument | Code::OutOfRange => ErrorKind::Invalid,
-            Code::PermissionDenied | Code::Unauthenticated => ErrorKind::Denied,
+            Code::PermissionDenied => ErrorKind::Denied,
+            Code::Unauthenticated => ErrorKind::Unauthenticated,
             Code::Unimplemented => ErrorKind::Unsupported,
             _ => ErrorKind::Unavailable,
         };

@@ -3,6 +3,7 @@
 //! [`v1`] is generated from the schema in `proto/`. [`wire`] reads and writes the per-message
 //! parts of it in place. [`service`] serves it, and knows the engine only through the model.
 
+pub mod authorization;
 mod error;
 pub mod limits;
 pub mod service;

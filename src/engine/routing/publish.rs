@@ -29,6 +29,7 @@ impl Core {
         self.counters.received += 1;
         self.counters.received_bytes += u64::from(publish.length);
         let result = match publish.staged {
+            _ if let Err(refusal) = self.authorize_publish(caller, message) => Err(refusal.into()),
             true => self.stage(caller, message, publish.mandatory),
             false => self.take_message(caller, publish, message, input),
         };

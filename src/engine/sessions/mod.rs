@@ -56,7 +56,7 @@ impl Core {
     }
 
     pub fn connect(&mut self, connection: ConnectionId, connect: &Connect) -> Refusable<Answer> {
-        let vhost = self.admit(connection, &connect.vhost)?;
+        let vhost = self.admit(connection, &connect.vhost, Some(connect))?;
         let find = |core: &Self| {
             core.state.vhosts[vhost].sessions.get(connect.client_id.as_str()).copied()
         };
@@ -92,7 +92,9 @@ impl Core {
         let resumed = find(self).is_some();
         let (client_id, will) =
             (connect.client_id.as_str().into(), connect.will.clone().map(Box::new));
-        self.write(Record::Session(SessionRecord::Connect { vhost, client_id, expiry_s, will }))?;
+        let owner = self.connections[connection].visitor.identity.clone();
+        let record = SessionRecord::Connect { vhost, client_id, expiry_s, will, owner };
+        self.write(Record::Session(record))?;
 
         let id = find(self).expect("the session that was just made");
         self.alarms.clear(&Alarm::Session(id));
@@ -111,6 +113,9 @@ impl Core {
         counters.most_connected_sessions =
             counters.most_connected_sessions.max(counters.connected_sessions);
 
+        for subscription in self.forbidden_subscriptions(connection) {
+            self.remove_subscription(subscription)?;
+        }
         let answer = self.vouch_if(durable, Reply::Connected { resumed });
         self.reply(self.session_caller(id), answer)?;
         self.resend_releases(id);
@@ -190,7 +195,10 @@ impl Core {
         writer.finish(will.body());
         let bytes = Bytes::from(bytes);
         self.write(Record::Session(SessionRecord::DropWill(id)))?;
-        if tolerate(self.accept(vhost, Message::new(&bytes), Body::Fresh(&bytes)))?.is_err() {
+        let will = Message::new(&bytes);
+        if !self.may_publish_will(id, will)
+            || tolerate(self.accept(vhost, will, Body::Fresh(&bytes)))?.is_err()
+        {
             self.counters.count_drops(DropReason::Unrouted, 1);
         }
         Ok(())

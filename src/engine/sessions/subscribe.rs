@@ -43,6 +43,7 @@ impl Core {
     }
 
     fn put_subscription(&mut self, session: SessionId, wanted: &Subscribe) -> Refusable {
+        self.authorize_subscription(self.session_caller(session), wanted)?;
         let Subscribe { feed, options, selector, .. } = wanted.clone();
         if let Some(sql) = &selector {
             Selector::compile(&Filter::Sql(sql.clone()))?;
@@ -102,7 +103,7 @@ impl Core {
         self.vouch_if(self.state.sessions[session].is_durable(), Reply::Unsubscribed(existed))
     }
 
-    fn remove_subscription(&mut self, id: SubscriptionId) -> Stored {
+    pub(super) fn remove_subscription(&mut self, id: SubscriptionId) -> Stored {
         let session = self.state.subscriptions[id].session;
         if let Presence::Watching { ready: true, .. } = self.state.subscriptions[id].presence {
             self.link(session).ready.retain(|&Reverse((_, other))| other != id);
@@ -165,6 +166,7 @@ impl Core {
             (&Reading::Share(topic), _) => self.join_as(id, self.state.topics[topic].groups()[0]),
             (Reading::Named(named), _) => {
                 let (feed, selector) = (**named).clone();
+                self.authorize_feed(self.session_caller(session), &feed)?;
                 if let Some(group) = self.named_group(session, &feed, selector.as_deref())? {
                     self.join_as(id, group);
                 }

@@ -196,7 +196,7 @@ impl State {
     }
 
     /// Removes exchanges, and the auto-delete exchanges that this leaves without bindings.
-    fn remove_exchanges(&mut self, mut doomed: Vec<ExchangeId>) {
+    pub(super) fn remove_exchanges(&mut self, mut doomed: Vec<ExchangeId>) {
         while let Some(id) = doomed.pop() {
             if self.exchanges.get(id).is_none() {
                 continue;

@@ -10,6 +10,7 @@
 //! The order of fields and variants here, and in the model's types that they hold, is the format
 //! on disk.
 
+mod access;
 mod encoding;
 mod exchanges;
 mod groups;
@@ -29,6 +30,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+pub(super) use self::access::*;
 pub(super) use self::exchanges::*;
 pub(super) use self::groups::*;
 pub(super) use self::lanes::*;
@@ -92,6 +94,7 @@ pub enum Record {
     Retained(VhostId, RetainedRecord),
     Timer(VhostId, TimerRecord),
     Transaction(VhostId, TransactionRecord),
+    Access(AccessRecord),
 }
 
 /// A stored message, with what an index must know of it.
@@ -160,6 +163,7 @@ pub struct State {
     pub sessions: Table<SessionId, Session>,
     pub subscriptions: Table<SubscriptionId, Subscription>,
     pub producers: Table<ProducerId, Producer>,
+    pub users: BTreeMap<Name, User>,
     /// How many readers of a queue stand at each floor. The lowest says what may be trimmed.
     #[serde(skip)]
     floors: BTreeMap<(QueueId, u64), u32>,
@@ -187,10 +191,7 @@ impl State {
                 self.remove_transient_topics(pages);
                 self.remove_transient_exchanges();
             }
-            Record::AddVhost(name) => {
-                let vhost = self.vhosts.insert(Vhost { name, ..Vhost::default() });
-                self.add_standard_exchanges(vhost);
-            }
+            Record::AddVhost(name) => self.add_vhost(name),
             Record::Enqueue(reference, queues) => {
                 self.apply_enqueue(position, &reference, &queues, pages)
             }
@@ -204,6 +205,7 @@ impl State {
             }
             Record::Timer(vhost, record) => self.vhosts[vhost].timers.apply(record),
             Record::Transaction(vhost, record) => self.apply_transaction(vhost, record),
+            Record::Access(record) => self.apply_access(record, pages),
         }
         Ok(())
     }
@@ -255,6 +257,6 @@ impl State {
     }
 
     pub fn vhost_named(&self, name: &str) -> Option<VhostId> {
-        self.vhosts.iter().find(|(_, vhost)| *vhost.name == *name).map(|(id, _)| id)
+        self.vhosts.iter().find(|(_, it)| *it.name == *name && !it.is_vacant()).map(|(id, _)| id)
     }
 }

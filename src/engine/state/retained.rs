@@ -5,6 +5,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use braidmq_model::Timestamp;
+pub use braidmq_model::subject::matches as filter_matches;
 use serde::{Deserialize, Serialize};
 
 use super::Reference;
@@ -77,23 +78,6 @@ impl Retained {
             below.take_while(move |(subject, _)| wildcard.is_some() && subject.starts_with(prefix)),
         )
     }
-}
-
-/// Whether an MQTT filter matches a subject (MQTT 5, 4.7).
-pub fn filter_matches(filter: &str, subject: &[u8]) -> bool {
-    if subject.starts_with(b"$") && filter.starts_with(['+', '#']) {
-        return false;
-    }
-    let mut levels = subject.split(|&byte| byte == b'/').filter(|_| !subject.is_empty());
-    for wanted in filter.split('/') {
-        match (wanted, levels.next()) {
-            ("#", _) => return true,
-            ("+", Some(_)) => {}
-            (word, Some(level)) if word.as_bytes() == level => {}
-            _ => return false,
-        }
-    }
-    levels.next().is_none()
 }
 
 #[cfg(test)]

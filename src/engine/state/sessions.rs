@@ -8,6 +8,7 @@ use braidmq_model::{Qos, SESSION_NEVER_EXPIRES, SubscriptionOptions, Timestamp, 
 use serde::{Deserialize, Serialize};
 
 use super::{Name, SessionId, State, VhostId};
+use crate::access::Identity;
 use crate::engine::collections::Window;
 use crate::engine::sessions::Link;
 use crate::store::{Entry, Location, Pages};
@@ -31,6 +32,7 @@ pub enum SessionRecord {
         client_id: Name,
         expiry_s: u32,
         will: Option<Box<Will>>,
+        owner: Option<Arc<Identity>>,
     },
     Disconnect {
         session: SessionId,
@@ -45,6 +47,8 @@ pub enum SessionRecord {
 pub struct Session {
     pub vhost: VhostId,
     pub client_id: Name,
+    /// Who connected to it last, unless that was in open mode.
+    pub owner: Option<Arc<Identity>>,
     pub expiry_s: u32,
     pub offline_since: Option<Timestamp>,
     pub will: Option<Box<PendingWill>>,
@@ -164,13 +168,14 @@ impl State {
             SessionRecord::Inbound(id, packet, false) => {
                 _ = self.sessions[id].inbound.remove(&packet)
             }
-            SessionRecord::Connect { vhost, client_id, expiry_s, will } => {
+            SessionRecord::Connect { vhost, client_id, expiry_s, will, owner } => {
                 let id =
                     *self.vhosts[vhost].sessions.entry(client_id.clone()).or_insert_with(|| {
                         self.sessions.insert(Session { vhost, client_id, ..Session::default() })
                     });
                 self.change_session(id, pages, |session| {
                     (session.expiry_s, session.offline_since) = (expiry_s, None);
+                    session.owner = owner;
                     session.will = will.map(|will| {
                         Box::new(PendingWill {
                             will: *will,

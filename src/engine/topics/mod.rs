@@ -34,6 +34,7 @@ impl Core {
             TopicRequest::Topics(None) => {
                 let topics = self.state.vhosts[vhost].topics.values();
                 let mut topics: Vec<_> = topics.filter_map(|&id| self.topic_info(id)).collect();
+                topics.retain(|topic| self.may_see_topic(caller, &topic.name));
                 topics.sort_unstable_by(|a, b| a.name.cmp(&b.name));
                 Reply::Topics(topics)
             }

@@ -54,6 +54,8 @@ impl Core {
         for _ in 0..limits::SLICE_ENTRIES {
             let transactions = &mut self.state.vhosts[vhost].transactions;
             let Some(id) = transactions.checks.pop(self.now) else { break };
+            let checkers = self.checkers_for(vhost, &id);
+            let transactions = &mut self.state.vhosts[vhost].transactions;
             let Some(open) = transactions
                 .open
                 .get(&id)
@@ -62,9 +64,13 @@ impl Core {
                 continue;
             };
             if open.checks < limits::TRANSACTION_CHECKS {
-                let Some(checkers) = self.checkers.get(&(vhost, open.group.clone())) else {
+                if checkers.is_empty() {
+                    // Those that answer for the group may not know of this one, but another may join.
+                    if self.checkers.contains_key(&(vhost, open.group.clone())) {
+                        transactions.checks.set(id, self.now.after(limits::NEXT_CHECK_MS));
+                    }
                     continue;
-                };
+                }
                 let to = checkers[open.checks as usize % checkers.len()];
                 let check = Check {
                     id: id.to_string(),

@@ -44,7 +44,7 @@ impl Core {
     ) -> Refusable<Answer> {
         let reply = match request {
             TransactionRequest::OpenProducer { id, epoch } => {
-                self.open_producer(caller, id, *epoch)?
+                self.open_producer(caller, &self.producer_key(caller, id), *epoch)?
             }
             TransactionRequest::AnswerChecks { group } => {
                 self.answer_checks(caller, group);

@@ -32,7 +32,7 @@ impl Core {
         let newest = self.now.0.max(current + 1);
         let epoch = epoch.map_or(newest, |epoch| epoch.min(newest));
         if epoch < current {
-            return refuse(RefusalKind::Locked, format!("a newer producer has the id '{name}'"));
+            return refuse(RefusalKind::Locked, "a newer producer has this id");
         }
         if epoch > current {
             self.write(Record::Transaction(caller.vhost, TransactionRecord::Epoch(id, epoch)))?;

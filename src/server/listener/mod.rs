@@ -14,6 +14,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use braidmq_model::Peer;
 use braidmq_model::limits::LOGIN_MS;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
@@ -34,9 +35,6 @@ pub struct Claim(Endpoint, TcpSocket);
 
 /// Binds the address of `endpoint`.
 pub fn claim(&endpoint: &Endpoint) -> Result<Claim, ServeError> {
-    if !endpoint.address.ip().to_canonical().is_loopback() {
-        return Err(ServeError::Exposed(endpoint));
-    }
     let bind = || {
         let is_v4 = endpoint.address.is_ipv4();
         let socket = if is_v4 { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -106,7 +104,9 @@ impl Door {
             Ok((socket, transport)) => {
                 tracing::debug!(%peer, "accepted a client");
                 // A worker that has stopped takes nobody, and the socket closes.
-                let newcomer = Newcomer { socket, transport, protocol: self.protocol, permit };
+                let peer = Box::new(Peer { address: Some(peer), certified: None });
+                let newcomer =
+                    Newcomer { socket, transport, protocol: self.protocol, peer, permit };
                 let _ = worker.send(newcomer).await;
             }
             Err(cause) => tracing::debug!(%peer, %cause, "turned a client away"),

@@ -9,7 +9,7 @@ use std::io;
 use std::ops::ControlFlow;
 use std::task::Waker;
 
-use braidmq_model::{ConnectionId, Events, Frontend, Interruption, Status, Timestamp};
+use braidmq_model::{Command, ConnectionId, Events, Frontend, Interruption, Status, Timestamp};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -93,6 +93,7 @@ impl Connection {
             output_ended: false,
             _permit: newcomer.permit,
         });
+        shared.turn(connection.id).command(Command::Arrive(newcomer.peer));
         connection.join_line(shared);
         Ok(connection)
     }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use braidmq_model::{ConnectionId, Events, Interruption, Turn};
+use braidmq_model::{ConnectionId, Events, Interruption, Peer, Turn};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::{Interval, MissedTickBehavior};
 
@@ -56,6 +56,8 @@ pub struct Newcomer {
     pub transport: Transport,
     /// What it speaks.
     pub protocol: Protocol,
+    /// Its address, and the name in its certificate.
+    pub peer: Box<Peer>,
     /// Its place under the limit on connections.
     pub permit: OwnedSemaphorePermit,
 }

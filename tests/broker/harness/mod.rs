@@ -101,6 +101,11 @@ impl Broker {
         format!("amqp://guest:guest@{}/%2f", self.amqp)
     }
 
+    /// The password of the user `admin`, which a broker that others can reach makes for itself.
+    pub fn admin_password(&self) -> String {
+        std::fs::read_to_string(self.data_dir().join("admin-password")).unwrap().trim().to_owned()
+    }
+
     /// The data folder.
     pub fn data_dir(&self) -> PathBuf {
         self.folder.path().join("data")

@@ -22,6 +22,12 @@ pub fn lasting(client_id: &str, expiry_s: u32) -> Connect {
     connect
 }
 
+/// The same CONNECT with a login.
+pub fn as_user(user: &str, password: &str, connect: Connect) -> Connect {
+    let (username, password) = (Some(user.into()), Some(password.as_bytes().to_vec().into()));
+    Connect { username, password, ..connect }
+}
+
 /// A PUBLISH, with packet id 1 if it needs one.
 pub fn message(topic: &str, payload: impl AsRef<[u8]>, qos: u8) -> Publish {
     let id = Pid::default();

@@ -71,15 +71,6 @@ fn a_taken_port_is_named() {
 }
 
 #[test]
-fn an_address_beyond_loopback_is_refused() {
-    for listener in ["mqtt", "mqtt-ws", "amqp", "native", "http"] {
-        for address in ["0.0.0.0:0", "[::]:0"] {
-            assert_refuses(&[&format!("--{listener}"), address], &[listener, address, "loopback"]);
-        }
-    }
-}
-
-#[test]
 fn a_locked_data_folder_is_named_and_its_broker_goes_on() {
     let broker = Broker::start();
     assert_cannot_use(&broker.data_dir());

@@ -13,10 +13,11 @@ const HEALTH_CHECK: &[u8] = b"\r\n\r\n\0\r\nQUIT\n\x20\x00\x00\x00";
 #[test]
 fn both_versions_are_read_however_they_are_cut() {
     let broker = Broker::start_with(&["--proxy-protocol", "mqtt"]);
+    let connect = bytes(as_user("admin", &broker.admin_password(), clean("c")));
     for header in [VERSION_1, b"PROXY UNKNOWN\r\n", VERSION_2, HEALTH_CHECK] {
         for piece_bytes in [1, 7, 1000] {
             let mut client = Client::over(socket(broker.mqtt));
-            for piece in [header, &bytes(clean("c"))].concat().chunks(piece_bytes) {
+            for piece in [header, &connect].concat().chunks(piece_bytes) {
                 client.send_bytes(piece);
                 std::thread::sleep(std::time::Duration::from_millis(1));
             }
@@ -46,5 +47,5 @@ fn only_the_listeners_that_ask_take_the_header() {
     let mut client = Client::over(socket(broker.mqtt));
     client.send_bytes(&[VERSION_1, &bytes(clean("c"))].concat());
     assert_eq!(client.frame(), None);
-    assert_serves(&broker);
+    Client::with(&broker, as_user("admin", &broker.admin_password(), clean("c"))).ping();
 }

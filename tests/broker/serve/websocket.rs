@@ -182,7 +182,8 @@ fn the_client_must_offer_an_mqtt_subprotocol() {
 #[test]
 fn a_proxy_header_may_come_before_the_upgrade() {
     let broker = start(&["--proxy-protocol", "mqtt-ws"]);
-    let mut page = Page::open(&broker, super::proxy::VERSION_1, clean("page"));
+    let connect = as_user("admin", &broker.admin_password(), clean("page"));
+    let mut page = Page::open(&broker, super::proxy::VERSION_1, connect);
     page.send(&bytes(Packet::Pingreq));
     assert_eq!(page.receive(), Packet::Pingresp);
 }

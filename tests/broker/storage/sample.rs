@@ -31,6 +31,7 @@ async fn write_sample() {
         cores: Some(1),
         most_connections: None,
         longest_keep_alive_s: NonZeroU16::MAX,
+        tokens: None,
         engine: Settings { store: Options::tiny(), ..Settings::default() },
     };
     let (announce, announced) = mpsc::channel();

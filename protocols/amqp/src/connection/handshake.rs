@@ -3,7 +3,7 @@
 use amq_protocol::protocol::AMQPClass;
 use amq_protocol::protocol::connection::{self, AMQPMethod, TuneOk};
 use braidmq_model::limits::LOGIN_BYTES;
-use braidmq_model::{ChannelId, Refusal, Reply, Request, Turn};
+use braidmq_model::{ChannelId, Credentials, Refusal, Reply, Request, Turn};
 
 use super::{Connection, Phase};
 use crate::fault::{Code, Fault};
@@ -62,15 +62,10 @@ impl Connection {
         };
         match (&self.phase, parsed) {
             (Phase::Starting, AMQPMethod::StartOk(start)) => {
-                self.link.user = login::authenticate(&start)?;
+                let (mechanism, credentials) = login::credentials(&start)?;
                 self.link.capabilities = Capabilities::of(&start);
-                self.link.frame_max = FRAME_BYTES as usize;
-                FrameWriter::method(turn.output, ChannelId::CONNECTION, MethodId::TUNE)
-                    .bytes(&CHANNELS.to_be_bytes())
-                    .bytes(&FRAME_BYTES.to_be_bytes())
-                    .bytes(&HEARTBEAT_S.to_be_bytes())
-                    .end();
-                self.phase = Phase::Tuning;
+                turn.request(ChannelId::CONNECTION, Request::Login(credentials));
+                self.phase = Phase::LoggingIn(mechanism);
             }
             (Phase::Tuning, AMQPMethod::TuneOk(tune)) => {
                 self.tune(&tune).map_err(|fault| fault.during(method.id))?;
@@ -82,9 +77,12 @@ impl Connection {
                 turn.request(ChannelId::CONNECTION, Request::Open { vhost });
                 self.phase = Phase::Opening;
             }
-            // A password does not expire, so there is nothing to renew.
-            (Phase::Open, AMQPMethod::UpdateSecret(_)) => {
-                FrameWriter::method(turn.output, ChannelId::CONNECTION, method.id.ok()).end();
+            (Phase::Open, AMQPMethod::UpdateSecret(update)) => {
+                let user = String::from_utf8_lossy(&self.link.user).into();
+                let password = update.new_secret.as_bytes().into();
+                let credentials = Credentials::Password { user, password };
+                turn.request(ChannelId::CONNECTION, Request::Login(credentials));
+                self.renewing = true;
             }
             (Phase::Open, AMQPMethod::Blocked(_) | AMQPMethod::Unblocked(_)) => {}
             _ => return Err(method.out_of_place()),
@@ -108,6 +106,39 @@ impl Connection {
             agree("frame_max", tune.frame_max, LEAST_FRAME_BYTES, FRAME_BYTES)? as usize;
         self.heartbeat_ms = u64::from(tune.heartbeat) * 1000;
         Ok(())
+    }
+
+    /// Takes the engine's answer to `start-ok`.
+    pub(super) fn logged_in(
+        &mut self,
+        mechanism: &str,
+        reply: &Result<Reply, Refusal>,
+        turn: &mut Turn<'_>,
+    ) {
+        let account = match reply {
+            Ok(Reply::LoggedIn(account)) => account,
+            Ok(_) => return self.fail(login::refused(mechanism, "it is incomplete"), turn),
+            Err(refusal) => return self.fail(login::refused(mechanism, &refusal.text), turn),
+        };
+        self.link.user = account.name.as_bytes().into();
+        self.link.frame_max = FRAME_BYTES as usize;
+        FrameWriter::method(turn.output, ChannelId::CONNECTION, MethodId::TUNE)
+            .bytes(&CHANNELS.to_be_bytes())
+            .bytes(&FRAME_BYTES.to_be_bytes())
+            .bytes(&HEARTBEAT_S.to_be_bytes())
+            .end();
+        self.phase = Phase::Tuning;
+    }
+
+    /// Takes the engine's answer to `update-secret`.
+    pub(super) fn renewed(&mut self, reply: &Result<Reply, Refusal>, turn: &mut Turn<'_>) {
+        let method = MethodId::UPDATE_SECRET;
+        match reply {
+            Ok(_) => FrameWriter::method(turn.output, ChannelId::CONNECTION, method.ok()).end(),
+            Err(refusal) => {
+                self.fail(Fault::new(Code::NotAllowed, &refusal.text).during(method), turn);
+            }
+        }
     }
 
     /// Takes the engine's answer to `connection.open`.

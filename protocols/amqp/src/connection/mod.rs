@@ -28,6 +28,8 @@ enum Phase {
     Greeting,
     /// It awaits `start-ok`.
     Starting,
+    /// The engine has yet to judge its login by this mechanism.
+    LoggingIn(&'static str),
     /// It awaits `tune-ok`.
     Tuning,
     /// It awaits `connection.open`.
@@ -54,6 +56,8 @@ pub struct Connection {
     unflushed: Option<(ChannelId, ChannelId)>,
     /// Whether the next frame is for a channel that the engine is still closing.
     stalled: bool,
+    /// Whether the engine has yet to judge a new secret.
+    renewing: bool,
     /// Whether the bounds of frames are lost, so that all further input is dropped.
     unframed: bool,
     /// Whether the client was told that its publishes are held back.
@@ -78,6 +82,7 @@ impl Connection {
             channel_max: limits::CHANNELS,
             unflushed: None,
             stalled: false,
+            renewing: false,
             unframed: false,
             blocked: false,
             login_bytes: LOGIN_BYTES,
@@ -126,6 +131,10 @@ impl Connection {
             self.link.probes -= 1;
             self.link.probe_found =
                 reply.as_ref().err().is_none_or(|refusal| refusal.kind == RefusalKind::Locked);
+        } else if let Phase::LoggingIn(mechanism) = self.phase {
+            self.logged_in(mechanism, reply, turn);
+        } else if std::mem::take(&mut self.renewing) && matches!(self.phase, Phase::Open) {
+            self.renewed(reply, turn);
         } else if let Phase::Opening = self.phase {
             self.admitted(reply, turn);
         } else {
@@ -158,6 +167,9 @@ impl Connection {
             Event::Held(hold) => self.set_blocked(hold.as_ref().map(|hold| &*hold.reason), turn),
             Event::Evicted => {
                 self.abort(Fault::new(Code::ConnectionForced, "closed by the broker"), turn);
+            }
+            Event::Revoked(refusal) => {
+                self.abort(Fault::new(Code::ConnectionForced, &refusal.text), turn);
             }
             Event::Released => self.released(turn),
             Event::Delivery(_) | Event::Receipt(_) | Event::Packet(_) | Event::Check(..) => {}
@@ -240,7 +252,8 @@ impl Frontend for Connection {
             Phase::Open if self.stalled || getting || unanswered >= limits::UNANSWERED_REQUESTS => {
                 Status::Paused
             }
-            Phase::Opening | Phase::Failing(_) => Status::Paused,
+            Phase::Open if self.renewing => Status::Paused,
+            Phase::LoggingIn(_) | Phase::Opening | Phase::Failing(_) => Status::Paused,
             Phase::Ended(_) => Status::Closing,
             _ => Status::Reading,
         }

@@ -27,7 +27,7 @@ fn the_handshake_names_the_product_and_its_limits() {
 }
 
 #[test]
-fn every_mechanism_admits_the_guest_alone() {
+fn every_mechanism_hands_its_credentials_to_the_engine() {
     let amqplain =
         |password: &[u8]| [b"\x05LOGINS\0\0\0\x05guest\x08PASSWORDS\0\0\0\x05", password].concat();
     let tune = login("PLAIN", b"\0guest\0guest");
@@ -63,6 +63,7 @@ fn limits_beyond_the_brokers_are_refused() {
 fn a_refused_virtual_host_closes_the_connection() {
     let mut rig = Rig::new();
     rig.feed(&handshake(0, 0, 0));
+    rig.answer();
     assert_eq!(rig.status(), Status::Paused);
     rig.take_commands();
     let frames = rig.events([refusal(ChannelId::CONNECTION, RefusalKind::NotFound)]);

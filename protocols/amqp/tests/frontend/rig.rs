@@ -1,4 +1,4 @@
-//! A connection under a virtual clock, with a stand-in for the engine that grants everything.
+//! A connection under a virtual clock, with a stand-in for the engine that grants the guest everything.
 
 use std::mem::take;
 
@@ -187,6 +187,15 @@ fn grant(command: &Command) -> Option<Event> {
         Command::Request(channel, request) => {
             use TopologyRequest::{DeclareQueue, DeleteQueue, Purge};
             let granted = match &**request {
+                Request::Login(Credentials::Password { user, password })
+                    if user != "guest" || password != b"guest" =>
+                {
+                    let refusal = Refusal::new(RefusalKind::Unauthenticated, "wrong");
+                    return Some(Event::Reply(*channel, Box::new(Err(refusal))));
+                }
+                Request::Login(_) => {
+                    Reply::LoggedIn(Account { name: "guest".into(), ..Account::default() })
+                }
                 Request::Topology(DeclareQueue { .. }) => {
                     Reply::Queue { messages: 3, consumers: 2 }
                 }

@@ -9,7 +9,13 @@ use crate::packets::*;
 use crate::rig::*;
 
 fn asked(packet: &[u8]) -> Connect {
-    match Rig::new().request(packet) {
+    let mut rig = Rig::new();
+    let mut request = rig.request(packet);
+    if let Request::Login(_) = request {
+        rig.reply(Ok(Reply::LoggedIn(Account::default())));
+        request = rig.request(&[]);
+    }
+    match request {
         Request::Connect(connect) => connect,
         other => panic!("{other:?}"),
     }
@@ -87,17 +93,25 @@ fn an_empty_client_id_is_assigned_where_the_version_allows() {
 }
 
 #[test]
-fn only_guest_or_no_login_gets_in_and_the_user_name_picks_the_virtual_host() {
+fn the_login_comes_before_the_session_and_the_user_name_picks_the_virtual_host() {
     let login = |level, name: &str, password: &str| {
         connect(level, 0xC2, &[], &[&counted("me"), &counted(name), &counted(password)])
     };
-    assert_eq!(asked(&login(4, "guest", "guest")).vhost, "/");
-    assert_eq!(asked(&login(4, "a:b:guest", "guest")).vhost, "a:b");
     assert_eq!(asked(&login(5, "shop:", "")).vhost, "shop");
-    for (name, password) in [("guest", ""), ("guest", "x"), ("x", "guest"), ("", "x"), ("x", "")] {
-        assert_eq!(refusal(&login(4, name, password)), hex("2002 0004"));
-        assert_eq!(only!(Connack, refusal(&login(5, name, password))).reason_code as u8, 0x86);
+    for (name, vhost) in [("ann", "/"), ("a:b:ann", "a:b")] {
+        let mut rig = Rig::new();
+        let credentials = Credentials::Password { user: "ann".into(), password: "x".into() };
+        assert_eq!(rig.request(&login(4, name, "x")), Request::Login(credentials));
+        assert!(rig.reply(Ok(Reply::LoggedIn(Account::default()))).is_empty());
+        assert!(matches!(rig.request(&[]), Request::Connect(connect) if connect.vhost == vhost));
     }
+    let refused = |level| {
+        let mut rig = Rig::new();
+        rig.request(&login(level, "ann", "x"));
+        rig.reply(Err(Refusal::new(RefusalKind::Unauthenticated, "wrong")))
+    };
+    assert_eq!(refused(4), hex("2002 0004"));
+    assert_eq!(only!(Connack, refused(5)).reason_code as u8, 0x86);
 }
 
 /// MQTT 5: 3.2.0-2, 3.14.0-1

@@ -154,6 +154,7 @@ fn grant(command: &Command) -> Option<Event> {
         &Command::Packet(Packet { id, step: Step::Release }) => answer(id, Step::Complete),
         Command::Request(channel, request) => {
             let reply = match &**request {
+                Request::Login(_) => Reply::LoggedIn(Account::default()),
                 Request::Connect(_) => Reply::Connected { resumed: false },
                 Request::Subscribe(all) => Reply::Subscribed(vec![Ok(()); all.len()]),
                 Request::Unsubscribe(all) => Reply::Unsubscribed(vec![true; all.len()]),

@@ -11,11 +11,8 @@ const PAGE: &str = "docs/mqtt-statements.md";
 const TEST_FOLDERS: [&str; 2] = ["tests", "protocols/mqtt/tests"];
 const VERSIONS: [(&str, &str); 2] =
     [("MQTT 5", include_str!("mqtt-5.txt")), ("MQTT 3.1.1", include_str!("mqtt-3.1.1.txt"))];
-const EXCUSES: [(&str, &str); 3] = [
-    ("client", "Binds clients only"),
-    ("lacking", "Binds only servers that lack the feature"),
-    ("logins", "Needs an authentication method, and the broker offers none"),
-];
+const EXCUSES: [(&str, &str); 2] =
+    [("client", "Binds clients only"), ("lacking", "Binds only servers that lack the feature")];
 
 /// Links to tests, by the version and number of the statement that they pin.
 type Tags = BTreeMap<(&'static str, String), Vec<String>>;

@@ -4,9 +4,9 @@ use braidmq_model::{
     self as model, ChannelId, MessageId, Query, Reply, TimerId, Timestamp, TopicRequest,
     TransactionRequest,
 };
-use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status};
 
+use super::link::Caller;
 use super::{Service, link, outbound, settings};
 use crate::v1::admin_server::Admin;
 use crate::v1::{self, Error, ErrorKind};
@@ -26,12 +26,11 @@ macro_rules! replied {
 }
 
 impl Service {
-    async fn ask(&self, metadata: &MetadataMap, request: model::Request) -> Result<Reply, Error> {
-        let vhost = link::vhost(metadata)?;
+    async fn ask(&self, caller: Caller, request: model::Request) -> Result<Reply, Error> {
         let mut link = self.engine.link().ok_or_else(link::stopping)?;
         // A task of its own closes the link even if the client gives up on the call.
         let call = tokio::spawn(async move {
-            let reply = link.open(vhost, ChannelId::CONNECTION, request).await;
+            let reply = link.open(caller, ChannelId::CONNECTION, request).await;
             link.close("the call ended").await;
             reply
         });
@@ -43,8 +42,8 @@ impl Service {
         call: Request<T>,
         request: impl FnOnce(T) -> Result<TopicRequest, Error>,
     ) -> Result<Reply, Error> {
-        let (metadata, _, given) = call.into_parts();
-        self.ask(&metadata, model::Request::Topic(request(given)?)).await
+        let (caller, given) = (Caller::of(&call)?, call.into_inner());
+        self.ask(caller, model::Request::Topic(request(given)?)).await
     }
 
     async fn done<T>(
@@ -180,10 +179,10 @@ impl Admin for Service {
         &self,
         call: Request<v1::ListTransactionsRequest>,
     ) -> Answer<v1::UndecidedTransactions> {
-        let (metadata, _, given) = call.into_parts();
+        let (caller, given) = (Caller::of(&call)?, call.into_inner());
         let after = Some(given.after).filter(|id| !id.is_empty());
         let list = TransactionRequest::List { after, limit: page(given.limit) };
-        let reply = self.ask(&metadata, model::Request::Transaction(list)).await?;
+        let reply = self.ask(caller, model::Request::Transaction(list)).await?;
         let listed = replied!(Transactions, reply).into_iter();
         let transactions = listed.map(|info| v1::UndecidedTransaction {
             id: info.id,
@@ -197,10 +196,10 @@ impl Admin for Service {
     }
 
     async fn decide(&self, call: Request<v1::Decision>) -> Answer<v1::TransactionResult> {
-        let (metadata, _, v1::Decision { id, commit }) = call.into_parts();
+        let (caller, v1::Decision { id, commit }) = (Caller::of(&call)?, call.into_inner());
         v1::Decision::check_id(&id)?;
         let decide = TransactionRequest::Decide { id: id.clone(), commit };
-        let reply = self.ask(&metadata, model::Request::Transaction(decide)).await?;
+        let reply = self.ask(caller, model::Request::Transaction(decide)).await?;
         Ok(Response::new(settings::transaction_result(id, &reply)))
     }
 }

@@ -1,13 +1,13 @@
 //! The service's way to the engine.
 
 use braidmq_model::{
-    ChannelId, Command, Commands, ConnectionId, Event, Events, Farewell, Reply, Request, Timestamp,
+    ChannelId, Command, Commands, ConnectionId, Credentials, Event, Events, Farewell, Peer,
+    Refusal, Reply, Request, Timestamp,
 };
 use tokio::sync::mpsc;
-use tonic::metadata::MetadataMap;
 
-use crate::VHOST_KEY;
 use crate::v1::{Error, ErrorKind};
+use crate::{VHOST_KEY, authorization};
 
 /// Hands out connections to the engine.
 pub trait Engine: Send + Sync + 'static {
@@ -35,30 +35,66 @@ impl Link {
         self.commands.send(commands).await.map_err(|_| stopping())
     }
 
-    /// Enters `vhost` and gets the reply to one request, which must cause no other event.
-    pub(super) async fn open(
+    /// Says who is at the other end. `None` means that the broker has stopped.
+    pub async fn arrive(&self, peer: Peer) -> Option<()> {
+        let list = vec![(self.connection, Command::Arrive(Box::new(peer)))];
+        self.send(Commands { list, ..Commands::default() }).await.ok()
+    }
+
+    /// Gets the reply to a request, and drops any other event that comes meanwhile. `None` means
+    /// that the broker has stopped, or had ended the connection before.
+    pub async fn ask(&mut self, on: ChannelId, request: Request) -> Option<Result<Reply, Refusal>> {
+        self.ask_all([(on, request)]).await
+    }
+
+    /// The first refusal, or the last reply.
+    async fn ask_all<const COUNT: usize>(
         &mut self,
-        vhost: String,
-        channel: ChannelId,
-        request: Request,
-    ) -> Result<Reply, Error> {
-        let requests = [(ChannelId::CONNECTION, Request::Open { vhost }), (channel, request)];
+        requests: [(ChannelId, Request); COUNT],
+    ) -> Option<Result<Reply, Refusal>> {
         let list = requests.map(|(on, ask)| (self.connection, Command::Request(on, Box::new(ask))));
-        self.send(Commands { list: list.into(), ..Commands::default() }).await?;
-        let mut admitted = false;
-        loop {
-            for (_, event) in self.events.recv().await.ok_or_else(stopping)?.list {
-                if let Event::Reply(_, reply) = event {
-                    let reply = (*reply)?;
-                    if std::mem::replace(&mut admitted, true) {
-                        return Ok(reply);
+        self.send(Commands { list: list.into(), ..Commands::default() }).await.ok()?;
+        let (mut replies, mut outcome) = (0, None);
+        while outcome.is_none() {
+            for (_, event) in self.events.recv().await?.list {
+                match event {
+                    Event::Reply(_, reply) => {
+                        replies += 1;
+                        if replies == COUNT || reply.is_err() {
+                            outcome.get_or_insert(*reply);
+                        }
                     }
+                    Event::Revoked(refusal) => {
+                        // The engine ignores it from now on, so nobody must wait for it again.
+                        self.events.close();
+                        outcome.get_or_insert(Err(*refusal));
+                    }
+                    _ => {}
                 }
             }
         }
+        outcome
     }
 
-    pub(super) async fn close(&self, reason: &str) {
+    /// Logs in, enters the virtual host, and gets the reply to one request, which must cause no
+    /// other event.
+    pub(super) async fn open(
+        &mut self,
+        Caller { peer, credentials, vhost }: Caller,
+        channel: ChannelId,
+        request: Request,
+    ) -> Result<Reply, Error> {
+        self.arrive(peer).await.ok_or_else(stopping)?;
+        if credentials != Credentials::None {
+            let login = self.ask(ChannelId::CONNECTION, Request::Login(credentials));
+            login.await.ok_or_else(stopping)??;
+        }
+        let requests = [(ChannelId::CONNECTION, Request::Open { vhost }), (channel, request)];
+        Ok(self.ask_all(requests).await.ok_or_else(stopping)??)
+    }
+
+    /// Ends the connection.
+    pub async fn close(&self, reason: &str) {
         let farewell = Farewell { reason: reason.into(), ..Farewell::default() };
         let list = vec![(self.connection, Command::Close(Box::new(farewell)))];
         // An engine that has stopped has ended the connection itself.
@@ -70,8 +106,21 @@ pub(super) fn stopping() -> Error {
     Error::new(ErrorKind::Unavailable, "the broker is stopping")
 }
 
-/// The virtual host that a call's metadata names.
-pub(super) fn vhost(metadata: &MetadataMap) -> Result<String, Error> {
-    let name = metadata.get(VHOST_KEY).map_or(&b"/"[..], |value| value.as_encoded_bytes());
-    String::from_utf8(name.into()).map_err(|_| Error::invalid(format!("{VHOST_KEY} is not UTF-8")))
+/// Who makes a call, and in which virtual host.
+pub(super) struct Caller {
+    peer: Peer,
+    credentials: Credentials,
+    vhost: String,
+}
+
+impl Caller {
+    pub(super) fn of<T>(call: &tonic::Request<T>) -> Result<Self, Error> {
+        let header = |key| call.metadata().get(key).map(|value| value.as_encoded_bytes());
+        let vhost = String::from_utf8(header(VHOST_KEY).unwrap_or(b"/").into());
+        Ok(Self {
+            peer: Peer { address: call.remote_addr(), certified: None },
+            credentials: authorization::read(header(authorization::KEY))?,
+            vhost: vhost.map_err(|_| Error::invalid(format!("{VHOST_KEY} is not UTF-8")))?,
+        })
+    }
 }

@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Response, Status, Streaming};
 
-use super::link::{self, Engine, Link};
+use super::link::{self, Caller, Engine, Link};
 use crate::limits::FULL_BATCH_BYTES;
 use crate::v1::Error;
 use crate::wire::Frame;
@@ -46,7 +46,7 @@ pub(super) fn start<C: Conversation>(
     engine: &Arc<dyn Engine>,
     request: tonic::Request<Streaming<Frame>>,
 ) -> Result<Response<Responses>, Status> {
-    let vhost = link::vhost(request.metadata())?;
+    let caller = Caller::of(&request)?;
     let link = engine.link().ok_or_else(link::stopping)?;
     let (responses, receiver) = mpsc::channel(1);
     let stream = Stream {
@@ -57,7 +57,7 @@ pub(super) fn start<C: Conversation>(
         full: VecDeque::new(),
         filling: Batch::default(),
     };
-    tokio::spawn(stream.run(vhost, request.into_inner()));
+    tokio::spawn(stream.run(caller, request.into_inner()));
     Ok(Response::new(ReceiverStream::new(receiver)))
 }
 
@@ -86,8 +86,8 @@ enum Ending {
 }
 
 impl<C: Conversation> Stream<C> {
-    async fn run(mut self, vhost: String, mut requests: Streaming<Frame>) {
-        let Err(ending) = self.converse(vhost, &mut requests).await;
+    async fn run(mut self, caller: Caller, mut requests: Streaming<Frame>) {
+        let Err(ending) = self.converse(caller, &mut requests).await;
         let error = match ending {
             Ending::Abrupt(error) => {
                 self.link.close(&error.text).await;
@@ -112,10 +112,10 @@ impl<C: Conversation> Stream<C> {
 
     async fn converse(
         &mut self,
-        vhost: String,
+        caller: Caller,
         requests: &mut Streaming<Frame>,
     ) -> Result<std::convert::Infallible, Ending> {
-        self.link.open(vhost, CHANNEL, Request::OpenChannel).await.map_err(Ending::Abrupt)?;
+        self.link.open(caller, CHANNEL, Request::OpenChannel).await.map_err(Ending::Abrupt)?;
         let first = tokio::time::timeout(Duration::from_millis(LOGIN_MS), requests.message()).await;
         let late = |_| Error::invalid(format!("no request came within {LOGIN_MS} ms"));
         let first = first.map_err(|elapsed| Ending::Orderly(Some(late(elapsed))))?;
@@ -173,6 +173,7 @@ impl<C: Conversation> Stream<C> {
                     }
                     self.filling.cost += delivery.cost();
                 }
+                Event::Revoked(refusal) => return Err((**refusal).clone().into()),
                 // The engine asks again, so checks need not pile up for a client that is stuck.
                 Event::Check(..) if self.full.len() >= BACKLOG_BATCHES => continue,
                 _ => {}

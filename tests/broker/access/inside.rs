@@ -1,0 +1,99 @@
+//! The engine of a data folder, in this process and under a clock that the test moves.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use braidmq::engine::{Engine, Settings};
+use braidmq::store::{FileDisk, Runner};
+use braidmq_model::*;
+
+/// The administrator that every test has.
+pub const ROOT: &str = "root";
+
+pub struct Inside {
+    pub engine: Engine,
+    pub now: Timestamp,
+    events: HashMap<ConnectionId, Vec<Event>>,
+    connections: usize,
+}
+
+impl Inside {
+    pub fn open(folder: &Path) -> Self {
+        let now =
+            Timestamp(SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64);
+        let disk = Arc::new(FileDisk::open(folder).unwrap());
+        let engine = Engine::open(disk, Runner::Manual, Settings::default(), now).unwrap();
+        Self { engine, now, events: HashMap::new(), connections: 0 }
+    }
+
+    pub fn close(mut self) {
+        self.engine.shut_down(self.now).unwrap();
+    }
+
+    /// A new connection, whose certificate names `user`.
+    pub fn arrive(&mut self, user: Option<&str>) -> ConnectionId {
+        let id = ConnectionId::new(0, self.connections);
+        self.connections += 1;
+        let peer = Peer { address: None, certified: user.map(str::to_owned) };
+        self.send(id, Command::Arrive(peer.into()));
+        id
+    }
+
+    pub fn send(&mut self, id: ConnectionId, command: Command) {
+        self.engine.submit(0, Commands { list: vec![(id, command)], ..Commands::default() });
+        self.settle();
+    }
+
+    /// Runs the engine and its disk until neither has more to do.
+    pub fn settle(&mut self) {
+        loop {
+            self.engine.turn(self.now).unwrap();
+            while let Some(mut events) = self.engine.take_events(0) {
+                for (id, event) in events.list.drain(..) {
+                    self.events.entry(id).or_default().push(event);
+                }
+                self.engine.recycle(0, events);
+            }
+            if !self.engine.step_disk(0) && self.engine.next_turn() > self.now {
+                return;
+            }
+        }
+    }
+
+    pub fn reply(&mut self, id: ConnectionId) -> Option<Result<Reply, Refusal>> {
+        let events = self.events.get_mut(&id)?;
+        let place = events.iter().position(|event| matches!(event, Event::Reply(..)))?;
+        let Event::Reply(_, reply) = events.remove(place) else { unreachable!() };
+        Some(*reply)
+    }
+
+    pub fn ask_on(
+        &mut self,
+        id: ConnectionId,
+        channel: u16,
+        request: Request,
+    ) -> Result<Reply, Refusal> {
+        self.send(id, Command::Request(ChannelId(channel), request.into()));
+        self.reply(id).expect("a reply")
+    }
+
+    pub fn ask(&mut self, id: ConnectionId, request: Request) -> Result<Reply, Refusal> {
+        self.ask_on(id, 0, request)
+    }
+
+    /// Asks as [`ROOT`].
+    pub fn administer(&mut self, request: AccessRequest) -> Result<Reply, Refusal> {
+        let id = self.arrive(Some(ROOT));
+        self.ask(id, Request::Access(request))
+    }
+
+    /// Why the engine has ended a connection, if it has.
+    pub fn revocation(&self, id: ConnectionId) -> Option<&str> {
+        self.events.get(&id)?.iter().find_map(|event| match event {
+            Event::Revoked(refusal) => Some(refusal.text.as_str()),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,12 @@
+//! Logins and permissions, in every protocol.
+
+mod amqp;
+mod changes;
+mod inside;
+mod logins;
+mod mqtt;
+mod native;
+mod open_mode;
+mod rig;
+mod scram;
+mod tokens;
