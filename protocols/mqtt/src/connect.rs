@@ -81,11 +81,10 @@ impl Connection {
         }
         self.peer.wants_problems = number(Id::RequestProblemInformation) != Some(0);
 
-        // As on Mosquitto, a bad string in the payload gets no CONNACK.
-        let client_id = reader.string("the client identifier").map_err(Fault::silent)?;
+        let client_id = reader.string("the client identifier")?;
         let has = |flag| flags & flag != 0;
         let will = has(flag::WILL).then(|| self.read_will(flags, &mut reader)).transpose()?;
-        let (user_name, password) = read_login(flags, reader).map_err(Fault::silent)?;
+        let (user_name, password) = read_login(flags, reader)?;
 
         let (vhost, credentials) = login::read(user_name, password, properties)?;
         let clean_start = has(flag::CLEAN_START);
@@ -134,9 +133,9 @@ impl Connection {
             .ok_or_else(|| Fault::malformed("Will QoS is 3"))?; // MQTT-3.1.2-12
         let properties =
             self.peer.properties(reader, MESSAGE_PROPERTIES.and(Id::WillDelayInterval))?;
-        let topic = reader.counted().map_err(Fault::silent)?;
-        let payload = reader.counted().map_err(Fault::silent)?;
-        topic::check_name(topic).map_err(Fault::silent)?;
+        let topic = reader.counted()?;
+        let payload = reader.counted()?;
+        topic::check_name(topic)?;
         Ok(Draft { topic, qos, retain: flags & flag::WILL_RETAIN != 0, properties, payload })
     }
 

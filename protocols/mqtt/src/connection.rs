@@ -223,8 +223,8 @@ impl Connection {
             | kind::DISCONNECT => {}
             kind::CONNECT if self.phase == Phase::New => {}
             kind::AUTH if self.scram != Scram::Unused => {}
-            // Of these packets' two faults, Mosquitto names the flags.
-            kind::SUBACK | kind::UNSUBACK if flags != 0 => return Err(wrong_flags()),
+            // A packet that is malformed as well as out of place is called malformed (2.1.3).
+            kind::CONNECT..=kind::AUTH if flags != 0 => return Err(wrong_flags()),
             kind::CONNECT => return Err(Fault::protocol("a second CONNECT was sent")), // MQTT-3.1.0-2
             kind::AUTH => return Err(Fault::protocol("AUTH was sent, but no method was agreed")),
             _ => return Err(Fault::protocol(format!("a client cannot send type {}", kind >> 4))),

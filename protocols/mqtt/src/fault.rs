@@ -59,8 +59,6 @@ impl Reason {
 pub(crate) struct Fault {
     pub reason: Reason,
     pub text: Cow<'static, str>,
-    /// Whether a CONNECT with this fault is closed without a CONNACK.
-    pub is_silent: bool,
 }
 
 pub(crate) type Result<T> = std::result::Result<T, Fault>;
@@ -68,7 +66,7 @@ pub(crate) type Result<T> = std::result::Result<T, Fault>;
 impl Fault {
     #[cold]
     pub fn new(reason: Reason, text: impl Into<Cow<'static, str>>) -> Self {
-        Self { reason, text: text.into(), is_silent: false }
+        Self { reason, text: text.into() }
     }
 
     /// The packet cannot be parsed.
@@ -79,11 +77,6 @@ impl Fault {
     /// The packet parses, but breaks a rule.
     pub fn protocol(text: impl Into<Cow<'static, str>>) -> Self {
         Self::new(Reason::PROTOCOL_ERROR, text)
-    }
-
-    /// The same fault, for which a CONNECT gets no CONNACK, as 4.13.1 allows.
-    pub fn silent(self) -> Self {
-        Self { is_silent: true, ..self }
     }
 
     /// The end of a login, as a DISCONNECT can say it.

@@ -133,7 +133,7 @@ impl Peer {
     /// Writes a CONNACK that refuses, if the version has a code for `fault` (3.2.2.2).
     pub fn put_connect_refusal(self, fault: &Fault, out: &mut Vec<u8>) {
         let code = if self.is_v5() { Some(fault.reason.0) } else { fault.reason.return_code() };
-        if let Some(code) = code.filter(|_| !fault.is_silent) {
+        if let Some(code) = code {
             self.put_explained(kind::CONNACK, &[0, code], &fault.text, &[], out);
         }
     }

@@ -153,19 +153,20 @@ fn a_bad_version_5_connect_gets_its_reason_code() {
 
 /// MQTT 5: 3.1.3-8
 #[test]
-fn a_bad_string_in_the_payload_gets_no_connack() {
+fn a_bad_string_in_the_payload_gets_its_reason_code() {
     let (id, bad) = (counted("me"), counted("a\0"));
-    for (flags, payload) in [
-        (0x02, bad.clone()),
-        (0x82, [&id[..], &bad].concat()),
-        (0x82, id.clone()),
-        (0xC2, id.repeat(2)),
-        (0x02, id.repeat(2)),
-        (0x06, [&id[..], &[0], &counted("t/#"), &counted("")].concat()),
-        (0x06, [&id[..], &[0], &counted(""), &counted("")].concat()),
-        (0x06, [&id[..], &[0], &counted("t")].concat()),
+    for (code, flags, payload) in [
+        (0x81, 0x02, bad.clone()),
+        (0x81, 0x82, [&id[..], &bad].concat()),
+        (0x81, 0x82, id.clone()),
+        (0x81, 0xC2, id.repeat(2)),
+        (0x81, 0x02, id.repeat(2)),
+        (0x81, 0x06, [&id[..], &[0], &counted("t/#"), &counted("")].concat()),
+        (0x82, 0x06, [&id[..], &[0], &counted(""), &counted("")].concat()),
+        (0x81, 0x06, [&id[..], &[0], &counted("t")].concat()),
     ] {
-        assert!(refusal(&connect(5, flags, &[], &[&payload])).is_empty(), "{payload:02x?}");
+        let connack = only!(Connack, refusal(&connect(5, flags, &[], &[&payload])));
+        assert_eq!(connack.reason_code as u8, code, "{payload:02x?}");
     }
 }
 
