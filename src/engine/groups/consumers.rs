@@ -120,8 +120,8 @@ impl Core {
             let text = format!("{} has a single active consumer, so none is exclusive", queue());
             return refuse(RefusalKind::Denied, text);
         }
-        let first = self.state.groups[work.group].live.consumers.first();
-        if first.is_some_and(|&first| exclusive || self.members[first].exclusive) {
+        let first = self.state.groups[work.group].live.senior();
+        if first.is_some_and(|first| exclusive || self.members[first].exclusive) {
             return refuse(RefusalKind::Denied, format!("{} in exclusive use", queue()));
         }
         Ok(work.group)
@@ -160,7 +160,7 @@ impl Core {
         };
         if !self.members.get(*getter).is_some_and(fits) {
             *getter = self.members.insert(Member::new(group, caller, None));
-            self.state.groups[group].live.leaving.push(*getter);
+            self.state.groups[group].live.leaving.insert(*getter);
         }
         let member = *getter;
         self.members[member].no_ack = no_ack;

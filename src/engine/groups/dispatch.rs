@@ -207,12 +207,17 @@ impl Core {
             let group = &mut self.state.groups[id];
             let live = &mut group.live;
             if live.ranked {
-                let priority = |&index: &usize| self.members[live.ready[index]].priority;
+                let priority = |&index: &usize| {
+                    live.consumers.get(live.ready[index]).map(|&id| self.members[id].priority)
+                };
                 let best = (0..live.ready.len()).rev().max_by_key(priority)?;
                 live.ready.rotate_left(best);
             }
-            let member = *live.ready.front()?;
-            let active = !group.rules.single_active || live.consumers[0] == member;
+            let Some(&member) = live.consumers.get(*live.ready.front()?) else {
+                live.ready.pop_front();
+                continue;
+            };
+            let active = !group.rules.single_active || live.senior() == Some(member);
             match if active { self.room(member) } else { 0 } {
                 0 => {
                     self.state.groups[id].live.ready.pop_front();
@@ -242,8 +247,10 @@ impl Core {
         if shared > 0 && connection.credit > 0 {
             return own.min(shared);
         }
-        if !std::mem::replace(&mut self.members[id].blocked, true) {
-            connection.belongings.get_or_insert_default().blocked.push(id);
+        if self.members[id].blocked.is_none() {
+            let blocked = &mut connection.belongings.get_or_insert_default().blocked;
+            self.members[id].blocked = Some(blocked.len() as u32);
+            blocked.push(id);
         }
         0
     }

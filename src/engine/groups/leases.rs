@@ -222,7 +222,7 @@ impl Core {
     /// The channels and tags of a group's leases, member by member, the staged ones included.
     pub fn leases_of(&self, group: GroupId) -> impl Iterator<Item = (Caller, u64, &Lease)> {
         let live = &self.state.groups[group].live;
-        live.consumers.iter().chain(&live.leaving).flat_map(move |&id| {
+        live.members().flat_map(move |id| {
             let caller = self.members[id].caller;
             let channel = self.connections[caller.connection].channel(caller.channel);
             let leases = channel.into_iter().flat_map(|channel| {

@@ -28,10 +28,12 @@ pub struct Member {
     pub exclusive: bool,
     pub priority: i32,
     pub leases: u32,
+    /// Its place among its group's `consumers`.
+    seat: u64,
     /// Whether it is among its group's `ready`.
     ready: bool,
-    /// Whether it is among its connection's `blocked`.
-    blocked: bool,
+    /// Where it is among its connection's `blocked`.
+    blocked: Option<u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -51,6 +53,7 @@ impl Member {
             exclusive,
             priority: 0,
             leases: 0,
+            seat: 0,
             ready,
             blocked,
         }
@@ -60,10 +63,11 @@ impl Member {
 impl Core {
     pub fn join(&mut self, group: GroupId, member: Member) -> MemberId {
         let live = &mut self.state.groups[group].live;
-        let first = live.consumers.first().map(|&first| self.members[first].priority);
+        let first = live.senior().map(|first| self.members[first].priority);
         live.ranked = first.is_some_and(|first| live.ranked || first != member.priority);
-        let id = self.members.insert(member);
-        live.consumers.push(id);
+        let id = self.members.insert(Member { seat: live.next_seat, ..member });
+        live.consumers.insert(live.next_seat, id);
+        live.next_seat += 1;
         self.offer(id);
         id
     }
@@ -74,7 +78,7 @@ impl Core {
         let member = &mut self.members[id];
         if let (Some(group), Some(_), false) = (member.group, member.taker, member.ready) {
             member.ready = true;
-            self.state.groups[group].live.ready.push_back(id);
+            self.state.groups[group].live.ready.push_back(member.seat);
             self.wake_group(group);
         }
     }
@@ -83,7 +87,7 @@ impl Core {
     pub fn unblock_members(&mut self, connection: ConnectionId) {
         let Some(belongings) = &mut self.connections[connection].belongings else { return };
         for id in std::mem::take(&mut belongings.blocked) {
-            self.members[id].blocked = false;
+            self.members[id].blocked = None;
             self.offer(id);
         }
     }
@@ -93,11 +97,10 @@ impl Core {
         self.stop_taking(id);
         let Some(group) = self.members[id].group else { return Ok(()) };
         let (topic, live) = (self.state.groups[group].topic, &mut self.state.groups[group].live);
-        live.consumers.retain(|&other| other != id);
-        live.ready.retain(|&other| other != id);
-        live.leaving.push(id);
+        live.vacate(self.members[id].seat);
+        live.leaving.insert(id);
         live.used_at = self.now;
-        let successor = live.consumers.first().copied();
+        let successor = live.senior();
         self.retire_if_done(id);
         self.wake_group(group);
         match successor {
@@ -115,12 +118,16 @@ impl Core {
 
     fn stop_taking(&mut self, id: MemberId) -> Option<Taker> {
         let member = &mut self.members[id];
-        if std::mem::take(&mut member.blocked)
+        let taker = member.taker.take();
+        if let Some(index) = member.blocked.take()
             && let Some(belongings) = &mut self.connections[member.caller.connection].belongings
         {
-            belongings.blocked.retain(|&other| other != id);
+            belongings.blocked.swap_remove(index as usize);
+            if let Some(&moved) = belongings.blocked.get(index as usize) {
+                self.members[moved].blocked = Some(index);
+            }
         }
-        member.taker.take()
+        taker
     }
 
     #[inline]
@@ -130,7 +137,7 @@ impl Core {
             && member.leases == 0
             && let Some(group) = self.members.remove(id).group
         {
-            self.state.groups[group].live.leaving.retain(|&other| other != id);
+            self.state.groups[group].live.leaving.remove(&id);
             self.wake_group(group);
         }
     }

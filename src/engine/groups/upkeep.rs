@@ -124,7 +124,7 @@ impl Core {
     fn idle_until(&self, id: GroupId) -> Timestamp {
         let group = &self.state.groups[id];
         let idle_ms = match group.kind {
-            _ if !group.live.consumers.is_empty() => None,
+            _ if group.live.senior().is_some() => None,
             GroupKind::Private => group.live.leaving.is_empty().then_some(0),
             _ if group.is_template() && self.family_of(id).len() > 1 => None,
             _ => group.rules.idle_ms,

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 
 use braidmq_model::{ChannelId, Delivery, Event, Packet, Qos, Step};
-use smallvec::smallvec;
+use smallvec::SmallVec;
 
 use crate::engine::groups::Taken;
 use crate::engine::outbox::{AT_ONCE, OPEN_BATCH, view_head};
@@ -70,6 +70,30 @@ impl Core {
             let session = subscription.session;
             self.link(session).ready.push(Reverse((entry.enqueued, id)));
             self.wake(Task::Session(session));
+        }
+        Ok(())
+    }
+
+    /// Tells whether `id` is a subscription of the session that was in line. It no longer is.
+    #[inline]
+    fn unmark_ready(&mut self, session: SessionId, id: SubscriptionId) -> bool {
+        let found = self.state.subscriptions.get_mut(id).filter(|found| found.session == session);
+        match found.map(|found| &mut found.presence) {
+            Some(Presence::Watching { ready, .. }) => std::mem::take(ready),
+            _ => false,
+        }
+    }
+
+    /// Forms a session's line anew once removed subscriptions are half of it.
+    pub(super) fn sweep_ready(&mut self, session: SessionId) -> Stored {
+        if self.link(session).ready.len() > 2 * self.state.sessions[session].subscriptions as usize
+        {
+            for Reverse((_, id)) in std::mem::take(&mut self.link(session).ready) {
+                self.unmark_ready(session, id);
+            }
+            for id in self.state.subscriptions_of(session) {
+                self.mark_ready(id)?;
+            }
         }
         Ok(())
     }
@@ -176,22 +200,19 @@ impl Core {
     /// Sends a run from the subscription with the oldest entry; or, if several have that message,
     /// one copy of it. Returns what to read if the run ended at a message on disk.
     fn send_oldest(&mut self, id: SessionId, budget: &mut usize) -> Stored<Option<ReadAhead>> {
-        let Some(Reverse((oldest, first))) = self.link(id).ready.pop() else { return Ok(None) };
-        let mut subscriptions: smallvec::SmallVec<[SubscriptionId; 2]> = smallvec![first];
+        let Some(&Reverse((oldest, _))) = self.link(id).ready.peek() else { return Ok(None) };
+        let mut subscriptions = SmallVec::<[SubscriptionId; 2]>::new();
         while let ready = &mut self.link(id).ready
-            && let Some(&Reverse((_, other))) = ready.peek().filter(|next| next.0.0 == oldest)
+            && let Some(&Reverse((_, next))) = ready.peek().filter(|next| next.0.0 == oldest)
         {
-            subscriptions.push(other);
             ready.pop();
-        }
-        let mut current = true;
-        for &subscription in &subscriptions {
-            if let Presence::Watching { ready, .. } =
-                &mut self.state.subscriptions[subscription].presence
-            {
-                *ready = false;
+            if self.unmark_ready(id, next) {
+                subscriptions.push(next);
             }
-            // A backlog that was cut to its limit has another first entry.
+        }
+        let mut current = !subscriptions.is_empty();
+        for &subscription in &subscriptions {
+            // A backlog that was cut has another first entry, and so has an id's new owner.
             current &=
                 self.first_unread(subscription)?.is_some_and(|entry| entry.enqueued == oldest);
         }

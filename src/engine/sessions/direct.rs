@@ -123,11 +123,8 @@ impl Core {
 
     /// Sends the message to the next connected member of a shared subscription, if it has any.
     pub fn share_direct(&mut self, group: GroupId, message: Message<'_>, owner: &Bytes) {
-        let live = &mut self.state.groups[group].live;
-        let turn = live.rotation;
-        live.rotation += 1;
-        if let Some(index) = turn.checked_rem(live.consumers.len())
-            && let member = &self.members[live.consumers[index]]
+        if let Some(next) = self.state.groups[group].live.next_direct()
+            && let member = &self.members[next]
             && let Some(Taker::Subscription(id)) = member.taker
         {
             let options = self.state.subscriptions[id].options;

@@ -1,12 +1,12 @@
 //! Retained messages: keeping them, and sending them to a new subscription at its reader's pace.
 
-use std::collections::VecDeque;
-
 use braidmq_model::{ConnectionId, Message};
 use bytes::Bytes;
+use foldhash::HashMap;
 
 use super::DirectManner;
 use crate::engine::alarms::Alarm;
+use crate::engine::collections::Window;
 use crate::engine::outbox::view_head;
 use crate::engine::quarantine::{Holder, is_damaged};
 use crate::engine::state::{
@@ -22,9 +22,28 @@ const STEP_SUBJECTS: usize = 512;
 /// A session's subscriptions that have retained messages to get, and the live ones that wait.
 #[derive(Default)]
 pub(super) struct Scans {
-    subscriptions: VecDeque<SubscriptionId>,
+    /// By their turns, which are numbered in order of arrival.
+    subscriptions: Window<SubscriptionId>,
+    turns: HashMap<SubscriptionId, u64>,
+    next_turn: u64,
     held: Vec<(Bytes, Manner)>,
     held_bytes: usize,
+}
+
+impl Scans {
+    fn add(&mut self, id: SubscriptionId) {
+        self.turns.entry(id).or_insert_with(|| {
+            self.next_turn += 1;
+            self.subscriptions.insert(self.next_turn, id);
+            self.next_turn
+        });
+    }
+
+    fn remove(&mut self, id: SubscriptionId) {
+        if let Some(turn) = self.turns.remove(&id) {
+            self.subscriptions.drain(turn..=turn, |_, _| {});
+        }
+    }
 }
 
 impl Core {
@@ -58,11 +77,8 @@ impl Core {
     pub(super) fn begin_scan(&mut self, session: SessionId, id: SubscriptionId) {
         if self.state.subscriptions[id].scan.is_some() {
             let link = self.link(session);
-            let (scans, connection) =
-                (&mut link.scans.get_or_insert_default().subscriptions, link.connection);
-            if !scans.contains(&id) {
-                scans.push_back(id);
-            }
+            link.scans.get_or_insert_default().add(id);
+            let connection = link.connection;
             self.connections[connection].scanning = true;
             self.wake(Task::Session(session));
         }
@@ -70,7 +86,7 @@ impl Core {
 
     pub(super) fn end_scan(&mut self, session: SessionId, id: SubscriptionId) {
         if let Some(scans) = &mut self.link(session).scans {
-            scans.subscriptions.retain(|&other| other != id);
+            scans.remove(id);
             self.wake(Task::Session(session));
         }
     }
@@ -98,7 +114,7 @@ impl Core {
         for _ in 0..limits::SLICE_ENTRIES / STEP_SUBJECTS {
             let link = self.link(session);
             let Some(scans) = &mut link.scans else { return Ok(true) };
-            let Some(&id) = scans.subscriptions.front() else {
+            let Some((_, &id)) = scans.subscriptions.first_from(0) else {
                 let (held, to) = (std::mem::take(&mut scans.held), link.connection);
                 link.scans = None;
                 self.connections[to].scanning = false;
@@ -119,10 +135,7 @@ impl Core {
     fn scan_step(&mut self, session: SessionId, id: SubscriptionId) -> Stored<bool> {
         let subscription = &self.state.subscriptions[id];
         let (Some(scan), Some(topic)) = (&subscription.scan, subscription.topic()) else {
-            self.link(session)
-                .scans
-                .iter_mut()
-                .for_each(|scans| _ = scans.subscriptions.pop_front());
+            self.link(session).scans.iter_mut().for_each(|scans| scans.remove(id));
             return Ok(true);
         };
         let retained = &self.state.vhosts[self.state.sessions[session].vhost].retained;

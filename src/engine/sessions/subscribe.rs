@@ -1,7 +1,5 @@
 //! Subscribing, and tying a connected session's subscriptions to what they read.
 
-use std::cmp::Reverse;
-
 use braidmq_model::{
     ChannelId, Feed, Filter, RefusalKind, Reply, SendRetained, Source, Start, Subscribe,
 };
@@ -105,12 +103,10 @@ impl Core {
 
     pub(super) fn remove_subscription(&mut self, id: SubscriptionId) -> Stored {
         let session = self.state.subscriptions[id].session;
-        if let Presence::Watching { ready: true, .. } = self.state.subscriptions[id].presence {
-            self.link(session).ready.retain(|&Reverse((_, other))| other != id);
-        }
         self.end_scan(session, id);
         self.detach(id)?;
-        self.write(Record::Subscription(SubscriptionRecord::Remove(id)))
+        self.write(Record::Subscription(SubscriptionRecord::Remove(id)))?;
+        self.sweep_ready(session)
     }
 
     /// The group behind `$queue/...` or `$group/...`.

@@ -1,6 +1,6 @@
 //! Groups: readers of a topic whose members share its messages.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use braidmq_model::{
@@ -12,6 +12,7 @@ use super::{
     Death, Failures, GroupId, Lane, MemberId, Name, QueueId, State, TopicId, compile_stored,
 };
 use crate::engine::Stored;
+use crate::engine::collections::Window;
 use crate::engine::tasks::Activity;
 use crate::selector::Selector;
 use crate::store::Pages;
@@ -133,18 +134,51 @@ pub struct Group {
 /// Who reads a group just now.
 #[derive(Default)]
 pub struct Attendance {
-    /// In order of arrival.
-    pub consumers: Vec<MemberId>,
+    /// By their seats, which are numbered in order of arrival.
+    pub consumers: Window<MemberId>,
+    pub next_seat: u64,
     /// Members that take nothing more but still hold leases.
-    pub leaving: Vec<MemberId>,
-    /// The consumers that may have room, in their turns.
-    pub ready: VecDeque<MemberId>,
+    pub leaving: BTreeSet<MemberId>,
+    /// The seats of the consumers that may have room, in their turns. Some may be vacated.
+    pub ready: VecDeque<u64>,
     /// Whether the consumers have different priorities.
     pub ranked: bool,
     pub used_at: Timestamp,
     /// Counts deliveries, to share them out among a stream's queues.
     pub rotation: usize,
+    /// The next message that skips the log goes to the first consumer from this seat on.
+    pub direct_seat: u64,
     pub activity: Activity,
+}
+
+impl Attendance {
+    /// The consumer that has been there longest.
+    #[inline]
+    pub fn senior(&self) -> Option<MemberId> {
+        self.consumers.first_from(0).map(|(_, &id)| id)
+    }
+
+    /// The consumers, and those that are leaving.
+    pub fn members(&self) -> impl Iterator<Item = MemberId> {
+        self.consumers.iter_from(0).map(|(_, id)| id).chain(&self.leaving).copied()
+    }
+
+    /// Removes a consumer. Vacated seats are swept from `ready` once they are half of it.
+    pub fn vacate(&mut self, seat: u64) {
+        self.consumers.drain(seat..=seat, |_, _| {});
+        if self.ready.len() > 2 * self.consumers.len() {
+            self.ready.retain(|&seat| self.consumers.get(seat).is_some());
+        }
+    }
+
+    /// The consumer whose turn it is to get a message that skips the log.
+    #[inline]
+    pub fn next_direct(&mut self) -> Option<MemberId> {
+        let from = |seat| self.consumers.first_from(seat);
+        let (seat, &id) = from(self.direct_seat).or_else(|| from(0))?;
+        self.direct_seat = seat + 1;
+        Some(id)
+    }
 }
 
 impl Group {
@@ -268,11 +302,11 @@ impl State {
 
     pub(super) fn remove_group(&mut self, id: GroupId, pages: &mut Pages) {
         let group = self.groups.remove(id);
-        self.dissolved.extend(group.live.consumers.iter().chain(&group.live.leaving));
+        self.dissolved.extend(group.live.members());
         let topic = &mut self.topics[group.topic];
         match &group.kind {
             GroupKind::Sole => {}
-            GroupKind::Private => topic.stream_mut().private.retain(|&other| other != id),
+            GroupKind::Private => _ = topic.stream_mut().private.remove(&id),
             GroupKind::Named(named) => {
                 topic.stream_mut().groups.remove(&(named.name.clone(), named.member.clone()));
             }
@@ -305,7 +339,7 @@ impl State {
         let topic = &mut self.topics[group.topic];
         match &group.kind {
             GroupKind::Sole => {}
-            GroupKind::Private => topic.stream_mut().private.push(id),
+            GroupKind::Private => _ = topic.stream_mut().private.insert(id),
             GroupKind::Named(named) => {
                 topic.stream_mut().groups.insert((named.name.clone(), named.member.clone()), id);
             }

@@ -1,6 +1,6 @@
 //! Topics and their queues. Everything that a message can be routed to is a topic.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use braidmq_model::{
     ConnectionId, Filter, QueueSettings, SubscriptionOptions, Timestamp, TopicSettings,
@@ -92,7 +92,7 @@ pub struct Stream {
     pub groups: BTreeMap<(Name, Name), GroupId>,
     /// The groups of consumers that read on their own.
     #[serde(skip)]
-    pub private: Vec<GroupId>,
+    pub private: BTreeSet<GroupId>,
     /// The queue that the next message without a key goes to.
     #[serde(skip)]
     pub turn: usize,

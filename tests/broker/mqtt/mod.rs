@@ -1,6 +1,7 @@
 //! MQTT, from the socket to the disk and back.
 
 mod connecting;
+mod crowds;
 mod delivery;
 mod exactly_once;
 mod expiry;
