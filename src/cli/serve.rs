@@ -73,7 +73,7 @@ pub struct Flags {
     max_session_expiry: Option<u32>,
     /// The most messages that wait for one MQTT subscription [default: no limit]
     #[arg(long, value_name = "MESSAGES")]
-    max_session_backlog: Option<NonZeroU64>,
+    max_subscription_backlog: Option<NonZeroU64>,
     /// Whether a native topic is made at its first use
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true)]
     auto_create_topics: bool,
@@ -134,7 +134,7 @@ impl Flags {
             engine: Settings {
                 auto_create_topics: self.auto_create_topics,
                 longest_session_expiry_s: self.max_session_expiry,
-                largest_session_backlog: self.max_session_backlog.map(NonZeroU64::get),
+                largest_subscription_backlog: self.max_subscription_backlog.map(NonZeroU64::get),
                 durability: self.durability,
                 ..Settings::default()
             },

@@ -79,7 +79,7 @@ pub struct Settings {
     /// The longest that an MQTT session outlives its connection.
     pub longest_session_expiry_s: Option<u32>,
     /// The most messages that wait for an MQTT subscription. Beyond it the oldest are dropped.
-    pub largest_session_backlog: Option<u64>,
+    pub largest_subscription_backlog: Option<u64>,
     /// What answers and deliveries wait for.
     pub durability: Durability,
     /// The store's own settings.
@@ -92,7 +92,7 @@ impl Default for Settings {
             workers: 1,
             auto_create_topics: true,
             longest_session_expiry_s: None,
-            largest_session_backlog: None,
+            largest_subscription_backlog: None,
             durability: Durability::Sync,
             store: store::Options::default(),
         }

@@ -204,7 +204,7 @@ impl Core {
                     Some(group) => self.wake_group(group),
                     None => self.alert_watchers(id)?,
                 }
-                if self.settings.largest_session_backlog.is_some() {
+                if self.settings.largest_subscription_backlog.is_some() {
                     self.wake(Task::Backlog(id));
                 }
             }

@@ -48,7 +48,7 @@ impl World {
         let settings = Settings {
             workers: WORKERS,
             auto_create_topics: false,
-            largest_session_backlog: (rng.u8(..10) == 0).then(|| rng.u64(1..20)),
+            largest_subscription_backlog: (rng.u8(..10) == 0).then(|| rng.u64(1..20)),
             store: Options::tiny(),
             ..Settings::default()
         };
@@ -65,7 +65,8 @@ impl World {
         clients.push(Box::new(Producer::new(1, false)));
         clients.push(Box::new(Producer::new(2, true)));
         clients.extend((3..8).map(|index| Box::new(Consumer::new(index)) as _));
-        let devices = Device::fleet(8..12, &mut scene, settings.largest_session_backlog.is_some());
+        let devices =
+            Device::fleet(8..12, &mut scene, settings.largest_subscription_backlog.is_some());
         clients.extend(devices.into_iter().map(|device| Box::new(device) as _));
         Self {
             scene,

@@ -355,7 +355,7 @@ impl Core {
     /// Drops the oldest entries of a filter's queue that is over the limit.
     pub fn limit_backlog(&mut self, queue: QueueId) -> Stored {
         let (Some(limit), Some(found)) =
-            (self.settings.largest_session_backlog, self.state.queues.get(queue))
+            (self.settings.largest_subscription_backlog, self.state.queues.get(queue))
         else {
             return Ok(());
         };

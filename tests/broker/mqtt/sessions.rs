@@ -168,12 +168,17 @@ fn sessions_on_one_filter_each_get_what_came_after_they_subscribed() {
 }
 
 #[test]
-fn a_limited_backlog_keeps_the_newest_messages() {
-    let broker = Broker::start_with(&["--max-session-backlog", "5"]);
-    park(&broker, lasting("device", 600), "t", 1);
-    Client::connect(&broker, "p").publish_all(numbers(0..20).iter().map(|it| message("t", it, 1)));
+fn each_subscription_with_a_limited_backlog_keeps_its_newest_messages() {
+    let broker = Broker::start_with(&["--max-subscription-backlog", "5"]);
+    park(&broker, lasting("device", 600), "rare", 1);
     let mut device = Client::resume(&broker, "device");
-    assert_eq!(device.take_texts(5), numbers(15..20));
+    device.subscribe("busy", 1);
+    device.leave();
+    let topic = |number| if number < 7 { "rare" } else { "busy" };
+    Client::connect(&broker, "p")
+        .publish_all((0..20).map(|it| message(topic(it), it.to_string(), 1)));
+    let mut device = Client::resume(&broker, "device");
+    assert_eq!(device.take_texts(10), [numbers(2..7), numbers(15..20)].concat());
     device.assert_quiet();
 }
 
