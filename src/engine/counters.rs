@@ -7,7 +7,7 @@ pub enum DropReason {
     Unrouted,
     /// Its time to live ran out.
     Expired,
-    /// A queue or a session's backlog was at its limit.
+    /// A queue or a subscription's backlog was at its limit.
     Overflowed,
     /// A consumer rejected it, and it had nowhere to go.
     Rejected,
@@ -59,6 +59,10 @@ pub struct Counters {
     pub connected_sessions: u64,
     /// The most that ever were.
     pub most_connected_sessions: u64,
+    /// MQTT connects that were accepted.
+    pub connects: u64,
+    /// MQTT sessions that ended because their client stayed away.
+    pub expired_sessions: u64,
     dropped: [u64; DropReason::ALL.len()],
 }
 
@@ -66,6 +70,11 @@ impl Counters {
     /// How many messages were dropped for `reason`.
     pub fn dropped(&self, reason: DropReason) -> u64 {
         self.dropped[reason as usize]
+    }
+
+    /// How many messages were dropped for any reason.
+    pub fn all_dropped(&self) -> u64 {
+        self.dropped.iter().sum()
     }
 
     #[inline]

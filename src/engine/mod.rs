@@ -126,6 +126,7 @@ struct Core {
     counters: Counters,
     gauge: Gauge,
     held: Held,
+    statistics: sessions::Statistics,
 }
 
 impl Engine {
@@ -159,6 +160,7 @@ impl Engine {
             counters: Counters::default(),
             gauge: Gauge::default(),
             held: Held::default(),
+            statistics: sessions::Statistics::default(),
         });
         if core.settings.durability == Durability::Async {
             core.outbox.stop_waiting();

@@ -2,6 +2,7 @@
 
 mod deliver;
 mod direct;
+mod load;
 mod packets;
 mod retained;
 mod subscribe;
@@ -17,6 +18,7 @@ use bytes::Bytes;
 
 pub use self::direct::{DirectManner, DirectMessage, DirectRun};
 use self::retained::Scans;
+pub use self::system::Statistics;
 use super::alarms::Alarm;
 use super::answer::{Answer, Refusable, tolerate};
 use super::outbox::AT_ONCE;
@@ -35,6 +37,7 @@ pub struct Link {
     /// The flights from this number on have yet to be sent on this connection.
     resend: Option<u64>,
     /// The subscriptions with unread entries, by the position at which the first was enqueued.
+    /// It may also name some that were removed, whose ids others may have taken since.
     ready: BinaryHeap<Reverse<(Position, SubscriptionId)>>,
     scans: Option<Box<Scans>>,
 }
@@ -77,6 +80,7 @@ impl Core {
             let session = &self.state.sessions[id];
             let ends =
                 connect.clean_start || !session.is_durable() || session.expires_at() <= self.now;
+            self.counters.expired_sessions += u64::from(session.has_expired(self.now));
             match &session.will {
                 Some(pending) if pending.blameless => {
                     self.write(Record::Session(SessionRecord::DropWill(id)))?
@@ -109,6 +113,7 @@ impl Core {
             scans: None,
         }));
         let counters = &mut self.counters;
+        counters.connects += 1;
         counters.connected_sessions += 1;
         counters.most_connected_sessions =
             counters.most_connected_sessions.max(counters.connected_sessions);
@@ -168,6 +173,7 @@ impl Core {
         let Some(session) = self.state.sessions.get(id) else { return Ok(()) };
         // The session's times count from the state's clock, which may be ahead.
         let now = self.now.max(self.state.clock);
+        self.counters.expired_sessions += u64::from(session.has_expired(now));
         let (mut will_due, mut expires) = (session.will_due(), session.expires_at());
         if session.will.as_ref().is_some_and(|will| will.blameless) {
             will_due = will_due.max(self.first_turn.after(limits::WILL_GRACE_MS));

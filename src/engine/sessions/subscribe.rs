@@ -36,7 +36,7 @@ impl Core {
             || granted.iter().any(|each| matches!(each.feed, Feed::Group { .. }));
         let answer = self.vouch_if(durable, Reply::Subscribed(results));
         self.reply(caller, answer)?;
-        granted.into_iter().for_each(|each| self.send_statistics(caller, each));
+        self.send_statistics(caller, &granted);
         Ok(Answer::Arranged)
     }
 

@@ -6,23 +6,43 @@ use braidmq_model::{
 };
 use bytes::Bytes;
 
+use super::load::Load;
 use crate::engine::alarms::Alarm;
 use crate::engine::answer::{Caller, tolerate};
 use crate::engine::routing::Body;
-use crate::engine::state::{SessionId, VhostId, filter_matches};
+use crate::engine::state::{Reading, SessionId, VhostId, filter_matches};
 use crate::engine::{Core, DropReason, Stored};
 
 const STATISTICS_INTERVAL_MS: u64 = 10_000;
 /// How much of a client id an event's subject shows. Its body has all of it.
 const SUBJECT_ID_BYTES: usize = 200;
 
+/// What the statistics keep from one interval to the next.
+#[derive(Default)]
+pub struct Statistics {
+    load: Load,
+    queued_messages: Option<u64>,
+    shared_subscriptions: Option<usize>,
+}
+
+/// A statistic's value. Those that take a walk through a table are counted only when somebody
+/// wants them, and at most once in an interval.
+enum Figure {
+    Known(String),
+    StoredMessages,
+    SharedSubscriptions,
+}
+
 impl Core {
-    fn statistics(&self) -> Vec<(String, String)> {
+    fn statistics(&self) -> Vec<(String, Figure)> {
         let (counters, state) = (&self.counters, &self.state);
         let (sessions, connected) = (state.sessions.len() as u64, counters.connected_sessions);
         let numbers = [
             ("clients/connected", connected),
             ("clients/disconnected", sessions - connected),
+            ("clients/active", connected),
+            ("clients/inactive", sessions - connected),
+            ("clients/expired", counters.expired_sessions),
             ("clients/total", sessions),
             ("clients/maximum", counters.most_connected_sessions),
             ("messages/received", counters.received),
@@ -31,26 +51,58 @@ impl Core {
             ("bytes/sent", counters.sent_bytes),
             ("publish/messages/received", counters.received),
             ("publish/messages/sent", counters.sent),
-            (
-                "publish/messages/dropped",
-                DropReason::ALL.iter().map(|&(reason, _)| counters.dropped(reason)).sum(),
-            ),
-            (
-                "retained messages/count",
-                state.vhosts.iter().map(|(_, vhost)| vhost.retained.messages.len() as u64).sum(),
-            ),
+            ("publish/messages/dropped", counters.all_dropped()),
+            ("publish/bytes/received", counters.received_bytes),
+            ("publish/bytes/sent", counters.sent_bytes),
+            ("retained messages/count", self.retained_messages()),
             ("subscriptions/count", state.subscriptions.len() as u64),
         ];
         let texts = [
             ("version", concat!("BraidMQ version ", env!("CARGO_PKG_VERSION")).to_owned()),
             ("uptime", format!("{} seconds", self.now.since(self.started) / 1000)),
         ];
-        let named =
-            texts.into_iter().chain(numbers.map(|(name, number)| (name, number.to_string())));
         let drops = DropReason::ALL.map(|(reason, name)| {
-            (format!("$SYS/broker/dropped/{name}"), counters.dropped(reason).to_string())
+            (format!("dropped/{name}"), counters.dropped(reason).to_string())
         });
-        named.map(|(name, text)| (format!("$SYS/broker/{name}"), text)).chain(drops).collect()
+        let texts =
+            texts.into_iter().chain(numbers.map(|(name, number)| (name, number.to_string())));
+        let known = texts
+            .map(|(name, text)| (name.to_owned(), text))
+            .chain(drops)
+            .chain(self.statistics.load.figures());
+        let counted = [
+            ("store/messages/count", Figure::StoredMessages),
+            ("messages/stored", Figure::StoredMessages),
+            ("shared_subscriptions/count", Figure::SharedSubscriptions),
+        ];
+        let all = known
+            .map(|(name, text)| (name, Figure::Known(text)))
+            .chain(counted.map(|(name, figure)| (name.to_owned(), figure)));
+        all.map(|(name, figure)| (format!("$SYS/broker/{name}"), figure)).collect()
+    }
+
+    fn retained_messages(&self) -> u64 {
+        self.state.vhosts.iter().map(|(_, vhost)| vhost.retained.messages.len() as u64).sum()
+    }
+
+    fn text_of(&mut self, figure: &Figure) -> String {
+        match figure {
+            Figure::Known(text) => text.clone(),
+            Figure::StoredMessages => {
+                let queued = self.statistics.queued_messages.get_or_insert_with(|| {
+                    let held = self.state.queues.iter().map(|(_, queue)| queue.offsets());
+                    held.map(|offsets| offsets.end - offsets.start).sum()
+                });
+                (*queued + self.retained_messages()).to_string()
+            }
+            Figure::SharedSubscriptions => {
+                let shared = self.statistics.shared_subscriptions.get_or_insert_with(|| {
+                    let all = self.state.subscriptions.iter();
+                    all.filter(|(_, each)| matches!(each.reading, Reading::Share(_))).count()
+                });
+                shared.to_string()
+            }
+        }
     }
 
     fn own_message(
@@ -87,9 +139,13 @@ impl Core {
     /// The statistics cover the whole broker, so only the virtual host `/` has them.
     pub fn publish_statistics(&mut self) -> Stored {
         self.alarms.set(Alarm::Statistics, self.now.after(STATISTICS_INTERVAL_MS));
+        let statistics = &mut self.statistics;
+        statistics.load.sample(&self.counters, self.now.since(self.started));
+        (statistics.queued_messages, statistics.shared_subscriptions) = (None, None);
         let Some(vhost) = self.state.vhost_named("/") else { return Ok(()) };
-        for (subject, text) in self.statistics() {
+        for (subject, figure) in self.statistics() {
             if self.is_heard(vhost, &subject)? {
+                let text = self.text_of(&figure);
                 let bytes = self.own_message(&subject, Qos::AtMostOnce, false, None, &text);
                 self.place(vhost, Message::new(&bytes), Body::Fresh(&bytes))?;
             }
@@ -97,20 +153,30 @@ impl Core {
         Ok(())
     }
 
-    /// Gives a new subscription the present statistics, as if they were retained.
-    pub(super) fn send_statistics(&mut self, caller: Caller, subscribe: &Subscribe) {
-        let Subscribe { name, feed, retained, selector, .. } = subscribe;
-        let plain =
-            *feed == Feed::Subjects && *retained != SendRetained::Never && selector.is_none();
-        if !(plain && name.starts_with("$SYS") && self.state.vhost_named("/") == Some(caller.vhost))
-        {
+    /// Gives new subscriptions the present statistics, as if they were retained.
+    pub(super) fn send_statistics(&mut self, caller: Caller, granted: &[&Subscribe]) {
+        if self.state.vhost_named("/") != Some(caller.vhost) {
             return;
         }
-        let options = SubscriptionOptions { retain_as_published: true, ..subscribe.options };
-        for (subject, text) in self.statistics() {
-            if filter_matches(name, subject.as_bytes()) {
-                let bytes = self.own_message(&subject, Qos::AtMostOnce, true, None, &text);
-                self.send_with(caller.connection, (&options).into(), Message::new(&bytes), &bytes);
+        let mut statistics = None;
+        for Subscribe { name, feed, retained, selector, options, .. } in granted.iter().copied() {
+            let plain =
+                *feed == Feed::Subjects && *retained != SendRetained::Never && selector.is_none();
+            if !(plain && name.starts_with("$SYS")) {
+                continue;
+            }
+            let options = SubscriptionOptions { retain_as_published: true, ..*options };
+            for (subject, figure) in &*statistics.get_or_insert_with(|| self.statistics()) {
+                if filter_matches(name, subject.as_bytes()) {
+                    let text = self.text_of(figure);
+                    let bytes = self.own_message(subject, Qos::AtMostOnce, true, None, &text);
+                    self.send_with(
+                        caller.connection,
+                        (&options).into(),
+                        Message::new(&bytes),
+                        &bytes,
+                    );
+                }
             }
         }
     }

@@ -135,6 +135,11 @@ impl Session {
         since.map_or(Timestamp::NEVER, |since| since.after(u64::from(self.expiry_s) * 1000))
     }
 
+    /// Whether it outlived its connection, and its time is up.
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.is_durable() && self.expires_at() <= now
+    }
+
     #[inline(always)]
     pub(super) fn send(&mut self, number: u64, flight: Flight) {
         self.flights.insert(number, flight);

@@ -14,6 +14,7 @@ fn a_new_subscriber_gets_the_statistics_under_mosquittos_names() {
     park(&broker, lasting("away", 600), "t", 1);
     let mut client = Client::connect(&broker, "c");
     client.publish_with(retained("t", "kept", 1));
+    client.subscribe("$share/g/u", 0);
     client.subscribe("$SYS/broker/#", 0);
     let mut expected = HashMap::from([
         ("version", concat!("BraidMQ version ", env!("CARGO_PKG_VERSION"))),
@@ -22,7 +23,12 @@ fn a_new_subscriber_gets_the_statistics_under_mosquittos_names() {
         ("clients/total", "2"),
         ("publish/messages/received", "1"),
         ("retained messages/count", "1"),
-        ("subscriptions/count", "2"),
+        ("subscriptions/count", "3"),
+        ("shared_subscriptions/count", "1"),
+        ("store/messages/count", "2"),
+        ("clients/expired", "0"),
+        ("publish/bytes/sent", "0"),
+        ("load/publish/sent/15min", "0.00"),
     ]);
     while !expected.is_empty() {
         let got = client.take();
@@ -39,6 +45,18 @@ fn the_statistics_are_published_again_as_time_passes() {
     assert_eq!(text(&client.take()), "1");
     let _other = Client::connect(&broker, "other");
     while text(&client.take()) != "2" {}
+}
+
+#[test]
+fn expired_sessions_and_the_load_are_counted() {
+    let broker = Broker::start();
+    park(&broker, lasting("brief", 1), "t", 1);
+    Client::connect(&broker, "clean").leave();
+    let mut expired = Client::subscriber(&broker, "$SYS/broker/clients/expired", 0);
+    let mut load = Client::subscriber(&broker, "$SYS/broker/load/connections/1min", 0);
+    let mut counts = std::iter::repeat_with(|| text(&expired.take()).to_owned());
+    assert_eq!(counts.find(|count| count != "0").unwrap(), "1");
+    while text(&load.take()).parse::<f64>().unwrap() == 0.0 {}
 }
 
 #[test]
