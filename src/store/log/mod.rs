@@ -194,6 +194,7 @@ impl Log {
         let length = (self.open_bytes() - BatchHeader::BYTES) as u64;
         let run = &mut self.tail.current;
         run.buffer.append(&ZEROS[..run.buffer.room() % BLOCK]);
+        run.batches += 1;
         let (start, end) = (self.sealed, run.end());
         let from = start.saturating_sub(run.start) as usize;
         self.pieces.push(run.buffer.share(from..run.buffer.filled().len()));

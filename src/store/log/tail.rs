@@ -9,9 +9,14 @@ use crate::store::{Chunk, Location, Options, Position};
 
 /// How many sweeps a run stays for after the one in which it was last written.
 const KEPT_SWEEPS: u64 = 3;
+/// Under a light load each batch is one block and mostly padding, which is not worth the whole
+/// budget. Touching that much new memory would also delay the messages in it.
+const KEPT_BATCHES: usize = 1024;
 
 /// A buffer and the position of its first byte, which is the first of a block.
 pub struct Run {
+    /// How many batches end in it.
+    pub batches: usize,
     pub start: u64,
     pub buffer: Buffer,
 }
@@ -40,6 +45,7 @@ pub struct Tail {
     /// Each with the sweep in which it was last written.
     earlier: VecDeque<(Run, u64)>,
     earlier_bytes: usize,
+    earlier_batches: usize,
     free: Vec<Buffer>,
     sweeps: u64,
     buffer_bytes: usize,
@@ -53,6 +59,7 @@ impl Tail {
             current: Self::quiet_run(start, buffer_bytes),
             earlier: VecDeque::new(),
             earlier_bytes: 0,
+            earlier_batches: 0,
             free: Vec::new(),
             sweeps: 0,
             buffer_bytes,
@@ -62,7 +69,7 @@ impl Tail {
 
     /// A run for a log that may stay quiet: it takes memory page by page.
     fn quiet_run(start: u64, buffer_bytes: usize) -> Run {
-        Run { start, buffer: Buffer::new(blocks(buffer_bytes / 4)) }
+        Run { batches: 0, start, buffer: Buffer::new(blocks(buffer_bytes / 4)) }
     }
 
     /// The run that holds `location`.
@@ -88,20 +95,25 @@ impl Tail {
         let mut buffer =
             reused.unwrap_or_else(|| Buffer::new(huge_blocks(needed.max(self.buffer_bytes))));
         buffer.append(unfinished);
-        let run = Run { start: self.current.start + whole.len() as u64, buffer };
+        let run = Run { batches: 0, start: self.current.start + whole.len() as u64, buffer };
         let full = mem::replace(&mut self.current, run);
         self.earlier_bytes += full.buffer.capacity();
+        self.earlier_batches += full.batches;
         self.earlier.push_back((full, self.sweeps));
         &self.earlier[self.earlier.len() - 1].0
     }
 
     /// Lets go of the committed runs that are too old or too many.
     pub fn trim(&mut self, committed: u64) {
-        while let Some((Run { mut buffer, .. }, _)) = self.earlier.pop_front_if(|(run, sweep)| {
-            let surplus = self.earlier_bytes > self.budget_bytes;
-            run.end() <= committed && (surplus || self.sweeps - *sweep > KEPT_SWEEPS)
-        }) {
+        while let Some((Run { mut buffer, batches, .. }, _)) =
+            self.earlier.pop_front_if(|(run, sweep)| {
+                let surplus =
+                    self.earlier_bytes > self.budget_bytes || self.earlier_batches > KEPT_BATCHES;
+                run.end() <= committed && (surplus || self.sweeps - *sweep > KEPT_SWEEPS)
+            })
+        {
             self.earlier_bytes -= buffer.capacity();
+            self.earlier_batches -= batches;
             let wanted = self.free.len() * self.buffer_bytes < self.budget_bytes / 2;
             if wanted && buffer.capacity() == self.buffer_bytes && buffer.clear() {
                 self.free.push(buffer);
