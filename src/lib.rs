@@ -3,6 +3,7 @@
 //! `docs/architecture.md` shows the parts and a message's way through them.
 
 pub mod access;
+mod admin;
 pub mod cli;
 pub mod engine;
 pub mod selector;

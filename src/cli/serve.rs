@@ -39,7 +39,7 @@ pub struct Flags {
     /// Where gRPC clients connect
     #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:8081")]
     native: SocketAddr,
-    /// Where /healthz is served
+    /// Where the HTTP API, the metrics and the health checks are served
     #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:15672")]
     http: SocketAddr,
     /// Web sites whose pages may use the WebSocket listener, such as http://localhost:3000

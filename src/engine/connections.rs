@@ -22,6 +22,8 @@ use crate::store::{Pins, Position};
 pub struct Connection {
     /// Set from its admission until it is closed or evicted.
     pub vhost: Option<VhostId>,
+    /// When it was admitted.
+    pub since: Timestamp,
     pub session: Option<SessionId>,
     /// The [outbox](super::outbox)'s stage that holds its latest event.
     pub stage: u64,
@@ -77,6 +79,11 @@ impl Connection {
         self.belongings.iter().flat_map(|each| each.channels.iter().filter_map(Option::as_deref))
     }
 
+    pub fn numbered_channels(&self) -> impl Iterator<Item = (ChannelId, &Channel)> {
+        let slots = self.belongings.iter().flat_map(|each| (0..=u16::MAX).zip(&each.channels));
+        slots.filter_map(|(id, slot)| Some((ChannelId(id), slot.as_deref()?)))
+    }
+
     /// The channel, which is opened if need be.
     #[inline(always)]
     pub fn channel_mut(&mut self, id: ChannelId) -> &mut Channel {
@@ -112,6 +119,11 @@ impl Connections {
         if slots.len() <= id.slot() {
             slots.resize_with(id.slot() + 1, Connection::default);
         }
+    }
+
+    /// How many of a worker's slots can be used as an index.
+    pub fn slots(&self, worker: usize) -> usize {
+        self.0.get(worker).map_or(0, Vec::len)
     }
 
     /// Who a command is from, unless it is to be ignored.
@@ -171,7 +183,7 @@ impl Core {
     ) -> Refusable<VhostId> {
         let found = self.authorize_entry(id, vhost, connect)?;
         let connection = &mut self.connections[id];
-        connection.vhost = Some(found);
+        (connection.vhost, connection.since) = (Some(found), self.now);
         connection.credit += i64::from(INITIAL_CREDIT_BYTES);
         Ok(found)
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::answer::{Answer, Caller, Refusable};
+use super::inspect::Browsing;
 use super::tasks::{ReadAhead, Task};
 use super::timers::Listing;
 use super::topics::Search;
@@ -12,6 +13,7 @@ pub enum Errand {
     Get { queue: String, no_ack: bool },
     Find(Search),
     Timers(Listing),
+    Browse(Browsing),
 }
 
 /// How far an errand got.
@@ -39,6 +41,7 @@ impl Core {
             Errand::Get { queue, no_ack } => self.get(caller, queue, *no_ack)?,
             Errand::Find(search) => self.search(caller, search)?,
             Errand::Timers(listing) => self.list_timers(caller, listing)?,
+            Errand::Browse(browsing) => self.browse(caller, browsing)?,
         };
         self.errands.last_id += 1;
         let id = self.errands.last_id;

@@ -174,6 +174,7 @@ impl Core {
             (Request::Topology(request), _) => self.topology_request(caller, request),
             (Request::Consumer(request), _) => self.consumer_request(caller, request),
             (Request::Topic(request), _) => self.topic_request(caller, request),
+            (Request::Oversight(request), _) => self.oversight_request(caller, request),
             (Request::Transaction(request), _) => self.transaction_request(caller, request),
         };
         self.reply(caller, answer)

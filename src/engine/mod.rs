@@ -16,6 +16,7 @@ mod counters;
 mod errands;
 mod groups;
 mod holding;
+pub mod inspect;
 mod inspection;
 mod intake;
 mod journal;

@@ -66,6 +66,13 @@ pub struct Gauge {
     warned: Option<(Pressure, Timestamp)>,
 }
 
+impl Gauge {
+    /// The free room as it was last measured, and whether publishes may have to wait for more.
+    pub fn reading(&self) -> (u64, bool) {
+        (self.room.free, self.pressure >= Pressure::Short)
+    }
+}
+
 impl Core {
     /// Measures the room, and lets the publishes go that need wait no longer.
     pub fn tend_room(&mut self) -> Stored {

@@ -67,6 +67,11 @@ pub async fn drive(
                     engine.submit_verdict(*verdict);
                     due = true;
                 }
+                ToEngine::Look(look) => {
+                    (look.0)(engine.inspect());
+                    // However many of these come, alarms get their turn.
+                    due = true;
+                }
                 ToEngine::Disk => due = true,
                 ToEngine::Stop => return engine.shut_down(clock.now()),
             }

@@ -3,30 +3,34 @@
 use std::time::Duration;
 
 use axum::Router;
-use axum::routing::get;
+use axum::http::Request;
 use braidmq_model::limits::{LOGIN_BYTES, LOGIN_MS};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use super::Desk;
 use super::listener::Seats;
 
 const MOST_CONNECTIONS: usize = 128;
 
 /// Serves HTTP clients on `listener` until this is dropped.
-pub async fn serve(listener: TcpListener, desk: Desk) {
-    let router: Router = Router::new().route("/healthz", get(async || "ok\n")).with_state(desk);
+pub async fn serve(listener: TcpListener, router: Router) {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(Duration::from_millis(LOGIN_MS));
     builder.max_buf_size(LOGIN_BYTES);
     let mut seats = Seats::new(MOST_CONNECTIONS);
     let mut connections = JoinSet::new();
     loop {
-        let (socket, _, seat) = seats.accept(&listener).await;
-        let service = TowerToHyperService::new(router.clone());
+        let (socket, address, seat) = seats.accept(&listener).await;
+        let router = TowerToHyperService::new(router.clone());
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(address);
+            router.call(request)
+        });
         let connection = builder.serve_connection(TokioIo::new(socket), service);
         connections.spawn(async move {
             if let Err(error) = connection.await {

@@ -20,7 +20,9 @@ use tokio::task::JoinSet;
 use super::listener::{self, Door, Seats};
 use super::threads::{self, Placement};
 use super::worker::{self, Protocol};
-use super::{Clock, Config, Desk, Endpoint, EnginePort, Service, ToEngine, driver, http, native};
+use super::{
+    Clock, Config, Desk, Endpoint, EnginePort, Lookout, Service, ToEngine, driver, http, native,
+};
 use crate::access::{FIRST_USER, Tokens, Verifier, write_first_password};
 use crate::engine::{Engine, Settings};
 use crate::store::{FileDisk, Runner, StoreError};
@@ -120,6 +122,7 @@ async fn serve(
     let mut terminate = signal(SignalKind::terminate())?;
     let sockets = claims.into_iter().map(listener::Claim::open).collect::<Result<Vec<_>, _>>()?;
 
+    let lookout = Lookout { to_engine: to_engine.clone(), clock: clock.clone() };
     let (mut drivers, mut workers, mut listeners) = Default::default();
     placement.start(
         &mut drivers,
@@ -147,7 +150,8 @@ async fn serve(
                 let port = http_port.take().expect("there is one HTTP listener");
                 let (links, hub) = native::hub(port, stopping.clone());
                 JoinSet::spawn(&mut workers, hub);
-                JoinSet::spawn(&mut listeners, http::serve(socket, Desk(links)));
+                let router = crate::admin::router(Desk(links), lookout.clone());
+                JoinSet::spawn(&mut listeners, http::serve(socket, router));
                 continue;
             }
             Service::Native => {

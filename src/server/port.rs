@@ -12,7 +12,7 @@ use std::task::{Context, Poll, ready};
 use braidmq_model::{Commands, Events};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::Clock;
+use super::{Clock, Look};
 use crate::access::Verdict;
 
 const MOST_UNSPENT_BATCHES: usize = 2;
@@ -30,6 +30,8 @@ pub enum ToEngine {
     Verdict(Box<Verdict>),
     /// The disk has finished something.
     Disk,
+    /// Something to read of the engine.
+    Look(Look),
     /// All workers have stopped.
     Stop,
 }

@@ -1,6 +1,7 @@
 //! Tests of the `braidmq` binary through real clients, with a module for each topic.
 
 mod access;
+mod admin;
 mod amqp;
 mod bench;
 pub mod harness;

@@ -12,6 +12,7 @@ mod fault;
 mod frame;
 pub mod limits;
 mod login;
+pub mod management;
 mod method;
 mod names;
 

@@ -1,9 +1,9 @@
 //! Requests, which are the commands that get a reply, and their replies.
 
 use crate::{
-    AccessRequest, Account, Connect, ConsumerRequest, Credentials, Found, GroupInfo, Refusal,
-    Subscribe, TimerInfo, TopicInfo, TopicRequest, TopologyRequest, TransactionInfo,
-    TransactionRequest, TransactionState, UserInfo,
+    AccessRequest, Account, Browsed, Connect, ConsumerRequest, Credentials, Found, GroupInfo,
+    OversightRequest, Refusal, Subscribe, TimerInfo, TopicInfo, TopicRequest, TopologyRequest,
+    TransactionInfo, TransactionRequest, TransactionState, UserInfo,
 };
 
 /// A command that gets a reply: [`Reply::Done`] unless it says otherwise.
@@ -41,6 +41,8 @@ pub enum Request {
     Topic(TopicRequest),
     /// Producers and transactions.
     Transaction(TransactionRequest),
+    /// What an operator asks.
+    Oversight(OversightRequest),
 }
 
 /// The answer to a [`Request`] that was not refused.
@@ -105,4 +107,6 @@ pub enum Reply {
     Transaction(TransactionState),
     /// Undecided transactions, by id.
     Transactions(Vec<TransactionInfo>),
+    /// Messages that were looked at, in order.
+    Browsed(Vec<Browsed>),
 }

@@ -2,8 +2,8 @@
 
 use braidmq_model::subject::DIRECT_REPLY_PREFIX;
 use braidmq_model::{
-    Address, Binding, ConnectionId, ConsumerRequest, Destination, Feed, Message, Refusal, Request,
-    Source, Subscribe, TopicRequest, TopologyRequest, TransactionRequest,
+    Address, Binding, ConnectionId, ConsumerRequest, Destination, Feed, Message, OversightRequest,
+    Refusal, Request, Source, Subscribe, TopicRequest, TopologyRequest, TransactionRequest,
 };
 
 use crate::access::Action::{Configure, Read, Write};
@@ -44,8 +44,17 @@ impl Core {
             Request::Consumer(request) => core.may_consume(rights, caller, request),
             Request::Topic(request) => core.may_tend(rights, caller.vhost, request),
             Request::Transaction(request) => core.may_transact(rights, caller.vhost, request),
+            Request::Oversight(OversightRequest::Browse { name, .. }) => {
+                rights.on(Read, "queue", name)
+            }
+            Request::Oversight(OversightRequest::Retained { filter, .. }) => {
+                rights.subscribe(filter)
+            }
             // These are judged where they are carried out.
-            Request::Login(_)
+            Request::Oversight(
+                OversightRequest::Disconnect(..) | OversightRequest::EndSession(_),
+            )
+            | Request::Login(_)
             | Request::Access(_)
             | Request::Open { .. }
             | Request::Connect(_)

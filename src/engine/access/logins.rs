@@ -185,12 +185,7 @@ impl Core {
     }
 
     /// Ends a connection that may no longer be here, and tells it why.
-    pub(super) fn revoke_login(
-        &mut self,
-        id: ConnectionId,
-        kind: RefusalKind,
-        why: &str,
-    ) -> Stored {
+    pub fn revoke_login(&mut self, id: ConnectionId, kind: RefusalKind, why: &str) -> Stored {
         let login = self.connections[id].visitor.login.take();
         if login.is_some_and(|login| login.pending.is_some()) {
             self.answer_login(id, refuse(kind, why))?;

@@ -1,6 +1,7 @@
 //! Exchanges and bindings.
 
 use std::collections::BTreeSet;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use braidmq_model::{ExchangeKind, ExchangeSettings, subject};
@@ -66,6 +67,11 @@ impl Bindings {
 
     pub fn out_of(&self, source: ExchangeId) -> impl Iterator<Item = &Arc<Route>> {
         self.by_source.range(Route::least(source)..).take_while(move |route| route.source == source)
+    }
+
+    pub fn after(&self, route: Option<&Route>) -> impl Iterator<Item = &Arc<Route>> {
+        let start = route.map_or(Bound::Unbounded, Bound::Excluded);
+        self.by_source.range::<Route, _>((start, Bound::Unbounded))
     }
 
     fn leading_to(&self, target: Target) -> impl Iterator<Item = &Arc<Route>> {

@@ -226,7 +226,7 @@ impl Core {
         lanes.map(|lane| lane.settled.unsettled(self.state.queues[lane.queue].offsets().end)).sum()
     }
 
-    pub(super) fn group_info(&self, id: GroupId) -> GroupInfo {
+    pub fn group_info(&self, id: GroupId) -> GroupInfo {
         let Named { name, settings, version, .. } = self.named(id).clone();
         let name = GroupName {
             topic: self.state.topics[self.state.groups[id].topic].name.to_string(),

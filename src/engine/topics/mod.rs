@@ -165,7 +165,7 @@ impl Core {
         Ok(())
     }
 
-    fn topic_info(&self, id: TopicId) -> Option<TopicInfo> {
+    pub fn topic_info(&self, id: TopicId) -> Option<TopicInfo> {
         let topic = &self.state.topics[id];
         topic.stream().map(|stream| TopicInfo {
             name: topic.name.to_string(),

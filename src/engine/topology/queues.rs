@@ -35,7 +35,7 @@ impl Core {
     }
 
     /// How many messages wait in a queue or lie in a stream, and how many consumers it has.
-    fn occupancy(&self, id: TopicId) -> (u64, u32) {
+    pub fn occupancy(&self, id: TopicId) -> (u64, u32) {
         let topic = &self.state.topics[id];
         let messages = match topic.work() {
             Some(work) => self.state.backlog(work.group),

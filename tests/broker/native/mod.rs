@@ -9,7 +9,7 @@ mod messages;
 mod producers;
 mod relay;
 mod retries;
-mod rig;
+pub(crate) mod rig;
 mod service;
 mod shell;
 mod topics;

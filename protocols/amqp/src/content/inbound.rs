@@ -19,8 +19,8 @@ const _: () = assert!(4 * FRAME_BYTES as usize <= PROPERTIES_BYTES);
 /// The fields of `basic.publish`.
 #[derive(Clone, Copy)]
 pub(crate) struct PublishMethod<'a> {
-    exchange: &'a [u8],
-    routing_key: &'a [u8],
+    pub exchange: &'a [u8],
+    pub routing_key: &'a [u8],
     pub mandatory: bool,
 }
 

@@ -22,10 +22,10 @@ pub(crate) use self::outbound::{Content, Progress};
 use crate::fault::Fault;
 use crate::limits::LATEST_TIME_S;
 
-const BASIC_CLASS: [u8; 2] = amq_protocol::protocol::basic::CLASS_ID.to_be_bytes();
+pub(crate) const BASIC_CLASS: [u8; 2] = amq_protocol::protocol::basic::CLASS_ID.to_be_bytes();
 
 /// The properties of class `basic`. Text stands for a short string.
-const FIELDS: [(Key, Kind); 14] = [
+pub(crate) const FIELDS: [(Key, Kind); 14] = [
     (Key::ContentType, Kind::Text),
     (Key::ContentEncoding, Kind::Text),
     (Key::HeaderTable, Kind::Table),

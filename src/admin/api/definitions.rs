@@ -1,0 +1,326 @@
+//! Definitions: all that is declared, in the layout of RabbitMQ's `definitions.json`.
+//!
+//! An import goes on past what it cannot carry over, and names each such thing. Where that would
+//! leave a user more than it had, the user's permissions are held back too.
+
+use std::collections::{BTreeMap, HashSet};
+
+use braidmq_model::{
+    ADMINISTRATOR, AccessRequest, GrantName, GroupName, QueueKind, Request, TopicSettings,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::bindings::Binding;
+use super::exchanges::Exchange;
+use super::groups::GroupOptions;
+use super::overview::Vhost;
+use super::permissions::{Granted, Part, Patterns, Rules, granted};
+use super::queues::QueueDeclaration;
+use super::topics::TopicOptions;
+use super::users::{self, UserOptions};
+use crate::admin::aside;
+use crate::admin::call::Call;
+use crate::admin::fault::{Fault, Outcome};
+use crate::admin::output::Json;
+use crate::admin::routes::Routes;
+use crate::engine::inspect::{BindingFacts, ExchangeFacts, GroupFacts, QueueFacts, TopicFacts};
+
+/// Sections that describe the file and define nothing.
+const REMARKS: [&str; 11] = [
+    "rabbit_version",
+    "rabbitmq_version",
+    "product_name",
+    "product_version",
+    "rabbitmq_definition_format",
+    "original_cluster_name",
+    "original_vhost_name",
+    "explanation",
+    "description",
+    "metadata",
+    "global_parameters",
+];
+
+/// RabbitMQ exports each MQTT session as such a queue. Here nothing would ever read it.
+const SESSION_QUEUE_PREFIX: &str = "mqtt-subscription-";
+
+pub fn add(routes: &mut Routes) {
+    routes.add("GET /api/definitions", "All definitions, without passwords", export);
+    routes.add("GET /api/definitions/{vhost}", "The definitions of a virtual host", export);
+    routes.add_json("POST /api/definitions", "Imports definitions", import);
+    routes.add_json("POST /api/definitions/{vhost}", "Imports into a virtual host", import);
+}
+
+/// All that is declared and outlives a restart.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+struct Definitions {
+    vhosts: Vec<Vhost>,
+    users: Vec<UserDefinition>,
+    permissions: Vec<Granted<Patterns>>,
+    subject_rules: Vec<Granted<Rules>>,
+    exchanges: Vec<Exchange>,
+    queues: Vec<QueueDefinition>,
+    bindings: Vec<Binding>,
+    topics: Vec<TopicDefinition>,
+    groups: Vec<GroupDefinition>,
+    #[serde(flatten)]
+    others: BTreeMap<String, Value>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct UserDefinition {
+    name: String,
+    #[serde(flatten)]
+    options: UserOptions,
+    #[serde(default, skip_serializing)]
+    limits: Value,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct QueueDefinition {
+    #[serde(default)]
+    vhost: String,
+    name: String,
+    #[serde(flatten)]
+    declaration: QueueDeclaration,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct TopicDefinition {
+    #[serde(default)]
+    vhost: String,
+    name: String,
+    settings: TopicOptions,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct GroupDefinition {
+    #[serde(default)]
+    vhost: String,
+    topic: String,
+    name: String,
+    settings: GroupOptions,
+}
+
+async fn export(mut call: Call) -> Outcome<Json<Definitions>> {
+    let (scope, mut all) = (call.scope().await?, Definitions::default());
+    if call.segment("vhost").is_none() {
+        all.vhosts = call.vhosts().await?.into_iter().map(|name| Vhost { name }).collect();
+        let users = call.users().await?;
+        all = aside(move || all.with_users(users)).await;
+    }
+    all = call.fold(&scope, all, Definitions::add_exchange).await?;
+    all = call.fold(&scope, all, Definitions::add_queue).await?;
+    all = call.fold(&scope, all, Definitions::add_binding).await?;
+    all = call.fold(&scope, all, Definitions::add_topic).await?;
+    all = call.fold(&scope, all, Definitions::add_group).await?;
+    all.others.insert("product_name".into(), "BraidMQ".into());
+    all.others.insert("product_version".into(), env!("CARGO_PKG_VERSION").into());
+    Ok(Json(all))
+}
+
+impl Definitions {
+    fn with_users(self, users: Vec<braidmq_model::UserInfo>) -> Self {
+        let (permissions, subject_rules) = (granted(&users), granted(&users));
+        let users = users.into_iter().map(|user| UserDefinition {
+            name: user.name,
+            options: UserOptions::of(user.tags),
+            limits: Value::Null,
+        });
+        Self { users: users.collect(), permissions, subject_rules, ..self }
+    }
+
+    fn add_exchange(&mut self, facts: ExchangeFacts) {
+        if facts.settings.durable && !facts.name.starts_with("amq.") {
+            self.exchanges.push(facts.into());
+        }
+    }
+
+    fn add_queue(&mut self, QueueFacts { vhost, name, settings, .. }: QueueFacts) {
+        // AMQP cannot declare a stream that keeps unread messages. It is among the topics.
+        let is_topic = matches!(settings.kind, QueueKind::Stream(it) if !it.drop_unread);
+        if settings.durable && !settings.exclusive && !is_topic && !name.starts_with("amq.") {
+            let (vhost, name) = (vhost.to_string(), name.to_string());
+            self.queues.push(QueueDefinition {
+                vhost,
+                name,
+                declaration: QueueDeclaration::of(&settings),
+            });
+        }
+    }
+
+    fn add_binding(&mut self, facts: BindingFacts) {
+        if facts.durable {
+            self.bindings.push(facts.into());
+        }
+    }
+
+    fn add_topic(&mut self, TopicFacts { vhost, info }: TopicFacts) {
+        if !info.name.starts_with("$dead/") {
+            let (vhost, settings) = (vhost.to_string(), TopicOptions::of(info.settings));
+            self.topics.push(TopicDefinition { vhost, name: info.name, settings });
+        }
+    }
+
+    fn add_group(&mut self, GroupFacts { vhost, info, .. }: GroupFacts) {
+        let (GroupName { topic, group: name }, settings) =
+            (info.name, GroupOptions::of(info.settings));
+        self.groups.push(GroupDefinition { vhost: vhost.to_string(), topic, name, settings });
+    }
+
+    /// The requests for each virtual host, in an order in which they can succeed.
+    fn take_topology(&mut self, into: Option<String>) -> BTreeMap<String, Steps> {
+        let mut steps = BTreeMap::<String, Steps>::new();
+        let mut add = |vhost: String, what: String, request| {
+            let vhost = into.clone().unwrap_or(if vhost.is_empty() { "/".into() } else { vhost });
+            let what = format!("{what} in vhost '{vhost}'");
+            steps.entry(vhost).or_default().push((what, request));
+        };
+        for Exchange { vhost, name, declaration } in self.exchanges.drain(..) {
+            add(vhost, format!("exchange '{name}'"), declaration.request(name));
+        }
+        for QueueDefinition { vhost, name, declaration } in self.queues.drain(..) {
+            let what = format!("queue '{name}'");
+            let request = match name.starts_with(SESSION_QUEUE_PREFIX) {
+                true => Err(Fault::invalid("it is an MQTT session, which its client makes anew")),
+                false => declaration.request(name),
+            };
+            add(vhost, what, request);
+        }
+        for TopicDefinition { vhost, name, settings } in self.topics.drain(..) {
+            add(
+                vhost,
+                format!("topic '{name}'"),
+                Ok(settings.request(name, TopicSettings::default())),
+            );
+        }
+        for GroupDefinition { vhost, topic, name, settings } in self.groups.drain(..) {
+            let what = format!("group '{name}' of topic '{topic}'");
+            add(vhost, what, Ok(settings.request(GroupName { topic, group: name }, None)));
+        }
+        self.bindings.retain(|binding| !binding.destination.starts_with(SESSION_QUEUE_PREFIX));
+        for binding in self.bindings.drain(..) {
+            let what =
+                format!("the binding from '{}' to '{}'", binding.source, binding.destination);
+            add(binding.vhost.clone(), what, binding.request());
+        }
+        steps
+    }
+}
+
+/// Requests, each after what it is about.
+type Steps = Vec<(String, Outcome<Request>)>;
+
+/// What an import did.
+#[derive(Default, Serialize, JsonSchema)]
+struct Report {
+    /// How many things are now as the definitions say.
+    imported: usize,
+    /// What is not, and why.
+    skipped: Vec<String>,
+}
+
+impl Report {
+    /// Returns whether it succeeded.
+    fn note<T>(&mut self, what: &str, outcome: Outcome<T>) -> bool {
+        match &outcome {
+            Ok(_) => self.imported += 1,
+            Err(fault) => self.skipped.push(format!("{what}: {}", fault.reason)),
+        }
+        outcome.is_ok()
+    }
+
+    /// Returns which steps succeeded.
+    async fn run(&mut self, call: &mut Call, steps: Steps) -> Outcome<Vec<bool>> {
+        let (mut checked, mut requests) = (Vec::new(), Vec::new());
+        for (what, request) in steps {
+            checked.push((what, request.map(|request| requests.push(request))));
+        }
+        let mut replies = call.ask_all(requests).await?.into_iter();
+        let noted = checked.into_iter().map(|(what, checked)| {
+            let reply = checked.and_then(|()| Ok(replies.next().ok_or_else(Fault::stopping)??));
+            self.note(&what, reply)
+        });
+        Ok(noted.collect())
+    }
+}
+
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        other => other.is_null(),
+    }
+}
+
+async fn import(mut call: Call, mut all: Definitions) -> Outcome<Json<Report>> {
+    let (mut report, into) = (Report::default(), call.segment("vhost"));
+    call.scope().await?;
+    let others =
+        all.others.iter().filter(|(name, it)| !REMARKS.contains(&name.as_str()) && !is_empty(it));
+    report
+        .skipped
+        .extend(others.map(|(name, _)| format!("the section '{name}': it is not supported")));
+    let has_access =
+        all.vhosts.len() + all.users.len() + all.permissions.len() + all.subject_rules.len() > 0;
+    if into.is_some() && has_access {
+        return Err(Fault::invalid("these are a whole broker's definitions, not a virtual host's"));
+    }
+    for Vhost { name } in std::mem::take(&mut all.vhosts) {
+        report.note(&format!("vhost '{name}'"), users::put_vhost(&mut call, name).await);
+    }
+    let (topology, all) = aside(move || (all.take_topology(into), all)).await;
+    for (vhost, steps) in topology {
+        match call.enter(&vhost).await {
+            Ok(()) => drop(report.run(&mut call, steps).await?),
+            Err(fault) => report.skipped.push(format!("all in vhost '{vhost}': {}", fault.reason)),
+        }
+    }
+    // Users come last, since the first ends open mode.
+    call.log_in_again().await?;
+    import_users(&mut call, all, &mut report).await?;
+    Ok(Json(report))
+}
+
+async fn import_users(call: &mut Call, mut all: Definitions, report: &mut Report) -> Outcome<()> {
+    let is_administrator = |tags: Vec<String>| tags.iter().any(|tag| tag == ADMINISTRATOR);
+    all.users.sort_by_cached_key(|user| !user.options.tags().is_some_and(is_administrator));
+    let known = call.users().await?.into_iter().map(|user| (user.name, user.tags));
+    let (known, mut steps) = (BTreeMap::from_iter(known), Steps::new());
+    for UserDefinition { name, options, limits } in all.users {
+        if !is_empty(&limits) {
+            report.skipped.push(format!("the limits of user '{name}': they are not supported"));
+        }
+        let tags = options.tags().or_else(|| known.get(&name).cloned()).unwrap_or_default();
+        let (what, password) = (format!("user '{name}'"), options.password(call).await);
+        let put = |password| Request::Access(AccessRequest::PutUser { name, password, tags });
+        steps.push((what, password.map(put)));
+    }
+    report.run(call, steps).await?;
+
+    // Those whom the definitions limit further than the broker now does.
+    let limited =
+        all.others.get("topic_permissions").and_then(Value::as_array).into_iter().flatten();
+    let text = |entry: &Value, field| entry[field].as_str().unwrap_or_default().to_owned();
+    let mut unguarded: HashSet<_> =
+        limited.map(|it| (text(it, "user"), text(it, "vhost"))).collect();
+    let names: Vec<_> =
+        all.subject_rules.iter().map(|it| (it.user.clone(), it.vhost.clone())).collect();
+    let done = report.run(call, grants(all.subject_rules, &HashSet::new())).await?;
+    unguarded.extend(names.into_iter().zip(done).filter(|(_, done)| !done).map(|(name, _)| name));
+    report.run(call, grants(all.permissions, &unguarded)).await.map(drop)
+}
+
+fn grants<P: Part>(granted: Vec<Granted<P>>, unguarded: &HashSet<(String, String)>) -> Steps {
+    let steps = granted.into_iter().map(|Granted { user, vhost, part }| {
+        let what = format!("the {} of user '{user}' in vhost '{vhost}'", P::KIND);
+        if unguarded.contains(&(user.clone(), vhost.clone())) {
+            let reason = "they are held back, since the limits on its topics were not carried over";
+            return (what, Err(Fault::invalid(reason)));
+        }
+        (what, Ok(Request::Access(part.put(GrantName { user, vhost }))))
+    });
+    steps.collect()
+}

@@ -1,0 +1,46 @@
+//! The paths under `/api`, a file for each kind of thing.
+
+mod bindings;
+mod connections;
+mod definitions;
+mod exchanges;
+mod groups;
+mod messages;
+pub mod overview;
+mod pending;
+mod permissions;
+mod queues;
+mod sessions;
+mod topics;
+mod transfer;
+mod users;
+
+use super::call::Tag;
+use super::routes::Routes;
+
+/// The name that RabbitMQ's tools know the one node by.
+const NODE: &str = "braidmq@localhost";
+
+pub fn add(routes: &mut Routes) {
+    routes.tag = Tag::Management;
+    overview::add(routes);
+    exchanges::add(routes);
+    queues::add(routes);
+    bindings::add(routes);
+    connections::add(routes);
+    sessions::add(routes);
+    topics::add(routes);
+    groups::add(routes);
+    messages::add(routes);
+    transfer::add(routes);
+    pending::add(routes);
+
+    routes.tag = Tag::Administrator;
+    users::add(routes);
+    permissions::add(routes);
+    definitions::add(routes);
+}
+
+fn yes() -> bool {
+    true
+}

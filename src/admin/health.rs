@@ -1,0 +1,68 @@
+//! Liveness and readiness, the only paths that need no login.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Admin;
+use super::fault::{Fault, Outcome};
+use super::output::{Json, Text};
+use super::routes::Routes;
+use crate::engine::inspect::Vitals;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// A check that has passed.
+#[derive(Serialize, JsonSchema)]
+pub struct Healthy {
+    /// Always `ok`.
+    status: &'static str,
+}
+
+pub const HEALTHY: Json<Healthy> = Json(Healthy { status: "ok" });
+
+pub fn add(routes: &mut Routes) {
+    routes.add_public("GET /healthz", "Whether the process runs", |_| async { Ok(ok()) });
+    routes.add_public("GET /readyz", "Whether the broker takes work", |admin| async move {
+        check(&admin).await.map(|_| ok())
+    });
+    for path in ["alarms", "local-alarms"] {
+        let summary = "Whether, too, no publisher is held back";
+        routes.add_public(&format!("GET /api/health/checks/{path}"), summary, alarms);
+    }
+    for path in [
+        "health/checks/virtual-hosts",
+        "health/checks/is-in-service",
+        "health/checks/ready-to-serve-clients",
+        "healthchecks/node",
+        "healthchecks/node/",
+        "healthchecks/node/{node}",
+    ] {
+        routes.add_public(&format!("GET /api/{path}"), "As /readyz", as_json);
+    }
+}
+
+fn ok() -> Text {
+    Text("ok\n".into())
+}
+
+async fn as_json(admin: Arc<Admin>) -> Outcome<Json<Healthy>> {
+    check(&admin).await.map(|_| HEALTHY)
+}
+
+async fn alarms(admin: Arc<Admin>) -> Outcome<Json<Healthy>> {
+    match check(&admin).await?.disk_alarm {
+        true => Err(Fault::new(StatusCode::SERVICE_UNAVAILABLE, "the disk is short of room")),
+        false => Ok(HEALTHY),
+    }
+}
+
+async fn check(admin: &Admin) -> Outcome<Vitals> {
+    let late = |_| Fault::new(StatusCode::SERVICE_UNAVAILABLE, "the engine does not answer");
+    tokio::time::timeout(PATIENCE, admin.look(|inspector| inspector.vitals()))
+        .await
+        .map_err(late)?
+}

@@ -1,0 +1,160 @@
+//! Prometheus metrics. They are read from the engine at each scrape, so no message pays for them,
+//! and each scrape has a recorder of its own, so no series outlives what it is about.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use metrics::{counter, describe_counter, describe_gauge, gauge};
+use metrics_exporter_prometheus::PrometheusBuilder;
+
+use super::api::overview::Census;
+use super::aside;
+use super::call::{Call, Tag};
+use super::fault::Outcome;
+use super::output::Text;
+use super::routes::Routes;
+use crate::engine::DropReason;
+use crate::engine::inspect::{GroupFacts, QueueFacts, Vitals};
+
+/// How many queues, and how many groups, get series of their own.
+const MOST_NAMED: usize = 200;
+
+/// The items with the largest backlogs, by backlog and name.
+struct Largest<T>(BTreeMap<(Reverse<u64>, [String; 3]), T>);
+
+impl<T> Largest<T> {
+    fn offer(&mut self, backlog: u64, names: [&str; 3], item: T) {
+        self.0.insert((Reverse(backlog), names.map(String::from)), item);
+        if self.0.len() > MOST_NAMED {
+            self.0.pop_last();
+        }
+    }
+}
+
+pub fn add(routes: &mut Routes) {
+    routes.tag = Tag::Monitoring;
+    routes.add("GET /metrics", "Metrics in Prometheus's text format", scrape);
+}
+
+async fn scrape(mut call: Call) -> Outcome<Text> {
+    let scope = call.scope().await?;
+    let census = Census::take(&call, &scope).await?;
+    let note_queue = |largest: &mut Largest<_>, queue: QueueFacts| {
+        let figures = [queue.ready, queue.unacknowledged, queue.consumers];
+        largest.offer(queue.ready + queue.unacknowledged, [&queue.vhost, &queue.name, ""], figures);
+    };
+    let note_group = |largest: &mut Largest<_>, group: GroupFacts| {
+        let GroupFacts { vhost, info, dead_letters } = group;
+        let figures = [info.lag, info.retrying, dead_letters, info.members.into()];
+        largest.offer(
+            info.lag + dead_letters,
+            [&vhost, &info.name.topic, &info.name.group],
+            figures,
+        );
+    };
+    let queues = call.fold(&scope, Largest(BTreeMap::new()), note_queue).await?;
+    let groups = call.fold(&scope, Largest(BTreeMap::new()), note_group).await?;
+    let vitals = call.admin.look(|inspector| inspector.vitals()).await?;
+    Ok(aside(move || {
+        let recorder = PrometheusBuilder::new().build_recorder();
+        metrics::with_local_recorder(&recorder, || {
+            record_counters(&vitals);
+            record_totals(&vitals, &census);
+            record_named(&queues, &groups);
+        });
+        Text(recorder.handle().render())
+    })
+    .await)
+}
+
+fn count(name: &str, help: &'static str, labels: &[(&'static str, String)], value: u64) {
+    let name = format!("braidmq_{name}_total");
+    describe_counter!(name.clone(), help);
+    counter!(name, labels).absolute(value);
+}
+
+fn level(name: &str, help: &'static str, labels: &[(&'static str, String)], value: u64) {
+    let name = format!("braidmq_{name}");
+    describe_gauge!(name.clone(), help);
+    gauge!(name, labels).set(value as f64);
+}
+
+fn record_counters(vitals: &Vitals) {
+    let counters = &vitals.counters;
+    for (name, help, value) in [
+        ("messages_received", "Messages from clients.", counters.received),
+        ("received_bytes", "The stored size of messages from clients.", counters.received_bytes),
+        ("messages_sent", "Deliveries to clients.", counters.sent),
+        ("sent_bytes", "The stored size of deliveries.", counters.sent_bytes),
+        ("log_synced_bytes", "All that the commit log has ever synced.", vitals.synced_bytes),
+    ] {
+        count(name, help, &[], value);
+    }
+    for (reason, name) in DropReason::ALL {
+        let labels = [("reason", name.to_owned())];
+        count("messages_dropped", "Messages that were dropped.", &labels, counters.dropped(reason));
+    }
+}
+
+fn record_totals(vitals: &Vitals, census: &Census) {
+    let version = [("version", env!("CARGO_PKG_VERSION").to_owned())];
+    level("build_info", "Always 1.", &version, 1);
+    for (protocol, count) in ["mqtt", "amqp", "native"].into_iter().zip(census.connections) {
+        level(
+            "connections",
+            "Clients that have logged in.",
+            &[("protocol", protocol.into())],
+            count,
+        );
+    }
+    for (name, help, value) in [
+        ("start_time_seconds", "When the broker started.", vitals.started.0 / 1000),
+        ("log_unsynced_bytes", "What waits for a sync.", vitals.unsynced_bytes),
+        ("disk_free_bytes", "The room that is left on the disk.", vitals.free_bytes),
+        ("disk_alarm", "1 while publishers are held back for room.", vitals.disk_alarm.into()),
+        ("channels", "Open AMQP channels and gRPC streams.", census.channels),
+        ("consumers", "AMQP and gRPC consumers.", census.consumers),
+        ("exchanges", "Exchanges.", census.exchanges),
+        ("queues", "AMQP queues and streams.", census.queues),
+        ("messages_ready", "Messages that wait in all AMQP queues.", census.ready),
+        ("messages_unacknowledged", "Messages that AMQP queues have lent.", census.unacknowledged),
+        ("topics", "Native topics and streams.", census.topics),
+        ("topic_bytes", "The size of the bodies that all topics hold.", census.topic_bytes),
+        ("groups", "Consumer groups.", census.groups),
+        ("lag", "Messages that all groups have yet to settle.", census.lag),
+        ("dead_letters", "The dead letters of all groups.", census.dead_letters),
+        ("sessions", "MQTT sessions, connected or not.", vitals.sessions),
+        ("subscriptions", "MQTT subscriptions.", vitals.subscriptions),
+        ("retained_messages", "Retained messages.", vitals.retained),
+        ("open_transactions", "Undecided transactions.", vitals.transactions),
+    ] {
+        level(name, help, &[], value);
+    }
+}
+
+fn record_named(queues: &Largest<[u64; 3]>, groups: &Largest<[u64; 4]>) {
+    for ((_, [vhost, queue, _]), &[ready, unacknowledged, consumers]) in &queues.0 {
+        let labels = &[("vhost", label(vhost)), ("queue", label(queue))];
+        level("queue_messages_ready", "Messages that wait in a queue.", labels, ready);
+        level(
+            "queue_messages_unacknowledged",
+            "Messages that a queue has lent.",
+            labels,
+            unacknowledged,
+        );
+        level("queue_consumers", "A queue's consumers.", labels, consumers);
+    }
+    for ((_, [vhost, topic, group]), &[lag, retrying, dead_letters, members]) in &groups.0 {
+        let labels = &[("vhost", label(vhost)), ("topic", label(topic)), ("group", label(group))];
+        level("group_lag", "Messages that a group has yet to settle.", labels, lag);
+        level("group_retrying", "A group's messages that wait for a retry.", labels, retrying);
+        level("group_dead_letters", "A group's dead letters.", labels, dead_letters);
+        level("group_members", "A group's connected members.", labels, members);
+    }
+}
+
+/// The exporter takes two backslashes for one that was escaped
+/// already. Two names could then become one series, which fails the whole scrape.
+fn label(name: &str) -> String {
+    name.replace('\\', "\\\\")
+}

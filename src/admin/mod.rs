@@ -1,0 +1,54 @@
+//! The HTTP API and the metrics. `docs/http-api.md` and `docs/metrics.md` are the manuals.
+//!
+//! - A handler gets a [`Call`](call::Call) only after the request has passed the guard against
+//!   other web pages, its login, and the check of its user's tags. Only health takes none.
+//! - Messages and changes go through the caller's own connection to the engine, so the engine
+//!   judges them by the caller's permissions and replies once they are synced.
+//! - Lists are read from the engine in slices. Sorting, JSON and hashing run on other threads,
+//!   since on one core this code shares the engine's.
+
+mod api;
+mod browser;
+mod call;
+mod fault;
+mod fields;
+mod health;
+mod listing;
+mod metrics;
+mod output;
+mod routes;
+
+use std::sync::Arc;
+
+use axum::Router;
+use tokio::sync::Semaphore;
+
+use self::routes::Routes;
+use crate::server::{Desk, Lookout};
+
+/// How many lists are put together at a time. Each may hold all of its items.
+const MOST_LISTS: usize = 4;
+
+/// What all calls share.
+struct Admin {
+    desk: Desk,
+    lookout: Lookout,
+    lists: Semaphore,
+    /// A password takes 19 MiB to hash, so they take turns.
+    hashing: Semaphore,
+}
+
+/// Every path of the HTTP listener. Each request must carry its client's address as an extension.
+pub fn router(desk: Desk, lookout: Lookout) -> Router {
+    let (lists, hashing) = (Semaphore::new(MOST_LISTS), Semaphore::new(1));
+    let mut routes = Routes::new(Arc::new(Admin { desk, lookout, lists, hashing }));
+    health::add(&mut routes);
+    metrics::add(&mut routes);
+    api::add(&mut routes);
+    routes.finish()
+}
+
+/// Runs work whose size a caller chooses where it delays no traffic.
+async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.expect("no work for a call panics")
+}

@@ -1,0 +1,44 @@
+//! The way to look at the engine from another task.
+
+use std::fmt;
+
+use braidmq_model::Timestamp;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
+
+use super::{Clock, ToEngine};
+use crate::engine::inspect::Inspector;
+
+/// Has the engine's owner run short, read-only functions between its turns.
+#[derive(Clone)]
+pub struct Lookout {
+    pub(super) to_engine: UnboundedSender<ToEngine>,
+    pub(super) clock: Clock,
+}
+
+/// One such function.
+pub struct Look(pub(super) Box<dyn FnOnce(Inspector<'_>) + Send>);
+
+impl fmt::Debug for Look {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Look")
+    }
+}
+
+impl Lookout {
+    /// What `look` returns, unless the engine has stopped.
+    pub async fn look<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(Inspector<'_>) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (sender, seen) = oneshot::channel();
+        let look = Look(Box::new(|inspector| drop(sender.send(look(inspector)))));
+        self.to_engine.send(ToEngine::Look(look)).ok()?;
+        seen.await.ok()
+    }
+
+    /// The time that the engine goes by.
+    pub fn now(&self) -> Timestamp {
+        self.clock.now()
+    }
+}

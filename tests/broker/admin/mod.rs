@@ -1,0 +1,11 @@
+//! The HTTP API, the metrics, and the commands that use the API.
+
+mod clients;
+mod definitions;
+mod guards;
+mod http;
+mod lists;
+mod messages;
+mod metrics;
+mod topics;
+mod topology;
