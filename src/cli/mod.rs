@@ -1,5 +1,6 @@
 //! The command line.
 
+mod admin;
 mod backup;
 pub mod bench;
 mod consume;
@@ -11,7 +12,7 @@ mod store;
 use std::error::Error;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// A message broker for MQTT, AMQP and gRPC clients on one synced commit log.
 #[derive(Parser)]
@@ -38,6 +39,10 @@ enum Command {
     Restore(backup::Flags),
     /// Measure the rate, latency and loss of this broker or another
     Bench(bench::Plan),
+    #[command(flatten)]
+    Admin(admin::Command),
+    /// Print the script by which a shell completes these commands
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the command that the process was given. A failure is one line on standard error.
@@ -50,6 +55,12 @@ pub fn main() -> ExitCode {
         Command::Backup(flags) => backup::back_up(flags),
         Command::Restore(flags) => backup::restore(flags),
         Command::Bench(plan) => bench::run(plan).map_err(|error| error as _),
+        Command::Admin(command) => admin::run(command),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "braidmq", &mut script);
+            admin::print(&String::from_utf8_lossy(&script))
+        }
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

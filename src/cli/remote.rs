@@ -25,14 +25,18 @@ impl Remote {
         &self,
         work: impl AsyncFnOnce(Client) -> Result<(), Box<dyn Error>>,
     ) -> Result<(), Box<dyn Error>> {
-        let login = match (&self.user, std::env::var("BRAIDMQ_PASSWORD")) {
-            (Some(user), Ok(password)) => Some(Login::new(user, &password)),
-            (Some(_), Err(_)) => return Err("--user needs a password in BRAIDMQ_PASSWORD".into()),
-            (None, _) => None,
+        let login = match &self.user {
+            Some(user) => Some(Login::new(user, &password()?)),
+            None => None,
         };
         let options =
             ClientOptions { vhost: self.vhost.clone(), login, ..ClientOptions::default() };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async { work(Client::connect_with(&self.native, options).await?).await })
     }
+}
+
+/// The password of `--user`. Unlike an argument, the environment is not for other users to see.
+pub fn password() -> Result<String, &'static str> {
+    std::env::var("BRAIDMQ_PASSWORD").map_err(|_| "--user needs a password in BRAIDMQ_PASSWORD")
 }

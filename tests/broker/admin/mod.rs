@@ -1,6 +1,7 @@
 //! The HTTP API, the metrics, and the commands that use the API.
 
 mod clients;
+mod commands;
 mod definitions;
 mod guards;
 mod http;

@@ -1,0 +1,131 @@
+//! The commands that use the HTTP API. `docs/cli.md` is the manual.
+//!
+//! Each turns its arguments into one [`Order`], which says what to send and how to show the answer.
+
+mod access;
+mod clients;
+mod http;
+mod import;
+mod mosquitto;
+mod order;
+mod queues;
+mod table;
+mod topics;
+
+use std::error::Error;
+use std::io::{self, Write};
+
+use clap::{Args, Subcommand};
+use serde_json::Value;
+
+use self::http::Target;
+use self::order::{Order, View};
+
+type Fallible<T> = Result<T, Box<dyn Error>>;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show the broker's totals
+    Status(Target),
+    /// List, declare, look into, purge and delete AMQP queues
+    Queues(Noun<queues::Queues>),
+    /// List, declare, publish to and delete exchanges
+    Exchanges(Noun<queues::Exchanges>),
+    /// List, add and remove bindings
+    Bindings(Noun<queues::Bindings>),
+    /// List, set, look into and delete native topics
+    Topics(Noun<topics::Topics>),
+    /// Show consumer groups with their lag; set, move and delete them
+    Groups(Noun<topics::Groups>),
+    /// List a group's dead letters, or send them back
+    DeadLetters(Noun<topics::DeadLetters>),
+    /// List or cancel delayed messages
+    Timers(Noun<topics::Timers>),
+    /// List or decide open transactions
+    Transactions(Noun<topics::Transactions>),
+    /// List or close connections; list their channels and consumers
+    Connections(Noun<clients::Connections>),
+    /// List or end MQTT sessions
+    Sessions(Noun<clients::Sessions>),
+    /// List or remove retained messages
+    Retained(Noun<clients::Retained>),
+    /// List, set and delete users
+    Users(Noun<access::Users>),
+    /// List, add and delete virtual hosts
+    Vhosts(Noun<access::Vhosts>),
+    /// List, set and clear what users may do in a virtual host
+    Permissions(Noun<access::Permissions>),
+    /// List, set and clear the rules that limit users to some subjects
+    SubjectRules(Noun<access::SubjectRules>),
+    /// Print all definitions as JSON, without passwords
+    Export(Target),
+    /// Take over RabbitMQ's definitions, or Mosquitto's users and ACL
+    Import(import::Flags),
+}
+
+/// What can be done to one kind of thing.
+pub trait Verb: Subcommand {
+    fn order(self, vhost: &str) -> Fallible<Order>;
+}
+
+#[derive(Args)]
+pub struct Noun<V: Verb> {
+    #[command(subcommand)]
+    verb: V,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl<V: Verb> Noun<V> {
+    fn run(self) -> Fallible<()> {
+        carry_out(&self.target, self.verb.order(&self.target.vhost)?)
+    }
+}
+
+pub fn run(command: Command) -> Fallible<()> {
+    match command {
+        Command::Status(target) => carry_out(&target, Order::show(["overview"])),
+        Command::Queues(noun) => noun.run(),
+        Command::Exchanges(noun) => noun.run(),
+        Command::Bindings(noun) => noun.run(),
+        Command::Topics(noun) => noun.run(),
+        Command::Groups(noun) => noun.run(),
+        Command::DeadLetters(noun) => noun.run(),
+        Command::Timers(noun) => noun.run(),
+        Command::Transactions(noun) => noun.run(),
+        Command::Connections(noun) => noun.run(),
+        Command::Sessions(noun) => noun.run(),
+        Command::Retained(noun) => noun.run(),
+        Command::Users(noun) => noun.run(),
+        Command::Vhosts(noun) => noun.run(),
+        Command::Permissions(noun) => noun.run(),
+        Command::SubjectRules(noun) => noun.run(),
+        Command::Export(target) => {
+            print(&format!("{:#}\n", target.send(&Order::show(["definitions"]))?))
+        }
+        Command::Import(flags) => import::run(&flags),
+    }
+}
+
+fn carry_out(target: &Target, order: Order) -> Fallible<()> {
+    let answer = target.send(&order)?;
+    print(&match order.view {
+        _ if answer.is_null() => return Ok(()),
+        _ if target.json => format!("{answer}\n"),
+        View::Fields => table::fields(&answer),
+        View::Table(columns) => table::rows(answer.get("items").unwrap_or(&answer), columns),
+    })?;
+    if let Some(next @ Value::String(_)) = answer.get("next").filter(|_| !target.json) {
+        eprintln!("There may be more: go on with --after {}", table::cell(next));
+    }
+    Ok(())
+}
+
+pub fn print(text: &str) -> Fallible<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(format!("standard output: {error}").into())
+        }
+        _ => Ok(()),
+    }
+}
