@@ -30,6 +30,7 @@ SUITES = {
     "paho": Suite("mqtt", mqtt.paho, sources.PAHO),
     "pika": Suite("amqp", amqp.pika, sources.PIKA),
     "mosquitto-scripts": Suite("mqtt", mqtt.mosquitto_scripts, sources.MOSQUITTO),
+    "amqpstorm": Suite("http", amqp.amqpstorm, sources.AMQPSTORM),
     "kombu": Suite("amqp", amqp.kombu, sources.KOMBU),
     "celery": Suite("amqp", amqp.celery, None),
     "mosquitto-sequences": Suite("mqtt", mqtt.mosquitto_sequences, sources.MOSQUITTO),

@@ -120,6 +120,12 @@ PY_AMQP = Source(
     "amqp-5.4.2.tar.gz",
     "9362660c4a31150cf18e78cae2ce8aa1e929fc6c6739e69f6dd5dbea9c3edc82",
 )
+AMQPSTORM = Source(
+    from_pypi,
+    "amqpstorm==3.1.4",
+    "amqpstorm-3.1.4.tar.gz",
+    "8c4c81430b3e3f06c88474a8ed883b48a62068f14490e339d6e0fc3329f030d3",
+)
 MQTT_JS = Source(
     from_npm,
     "mqtt@5.18.1",
