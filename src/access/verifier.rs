@@ -20,6 +20,7 @@ use super::{Attempt, Proof, Tokens, Verdict, password, random, wrong_login};
 const MOST_HASHING_THREADS: usize = 4;
 /// At least this many of the latest logins are remembered, and at most twice as many.
 const REMEMBERED: usize = 200_000;
+const LOGGED_NAME_BYTES: usize = 255;
 
 type Digest = [u8; 16];
 
@@ -131,6 +132,11 @@ impl Shared {
         while let Some(lent) = lane.next() {
             let Some(attempt) = lent.upgrade() else { continue };
             let result = self.judge(&attempt, tokens.as_mut());
+            if let Err(refusal) = &result {
+                let user = &attempt.user[..attempt.user.floor_char_boundary(LOGGED_NAME_BYTES)];
+                let address = attempt.address.map(tracing::field::display);
+                tracing::info!(?user, address, "refused a login: {refusal}");
+            }
             (self.report)(Verdict { attempt: lent, result });
         }
     }

@@ -108,11 +108,6 @@ impl Core {
                 continue;
             }
             self.alarms.clear(&Alarm::Login(id));
-            if let Err(refusal) = &result {
-                let user = &attempt.user[..attempt.user.floor_char_boundary(255)];
-                let address = attempt.address.map(tracing::field::display);
-                tracing::info!(?user, address, "refused a login: {refusal}");
-            }
             let answer = result.map_err(Into::into).and_then(|it| self.accept_proof(attempt, it));
             self.answer_login(id, answer)?;
             self.tend_login(id)?;

@@ -1,6 +1,9 @@
 //! Changing users and grants under live connections, seen from inside the engine.
 
+use std::sync::Arc;
+
 use braidmq::access::{Proof, Verdict};
+use braidmq::store::FaultyDisk;
 use braidmq_model::limits::LOGIN_MS;
 use braidmq_model::*;
 use tempfile::TempDir;
@@ -162,6 +165,39 @@ fn a_narrower_grant_ends_only_the_connections_that_read_beyond_it() {
 }
 
 #[test]
+fn the_very_next_publish_is_judged_by_the_new_grant() {
+    let (mut inside, _folder) = inside(&[user("ann", [""; 3])]);
+    let id = enter(&mut inside, "ann", "/");
+    for (change, expected) in [
+        (permit("ann", ["", "^amq", ""]), [true, true]),
+        (rules("ann", &["allow w a"]), [true, true]),
+        (rules("ann", &["allow w b"]), [false, true]),
+        (permit("ann", ["", SUBJECTS, ""]), [false, false]),
+        (AccessRequest::DeleteSubjectRules(grant("ann", "/")), [true, false]),
+    ] {
+        inside.administer(change.clone()).unwrap();
+        let addresses = [Address::Subjects, Address::Exchange(b"amq.direct")];
+        let taken = addresses.map(|to| matches!(inside.publish(id, to, "a"), Event::Receipt(_)));
+        assert_eq!(taken, expected, "{change:?}");
+    }
+}
+
+#[test]
+fn a_denied_publish_makes_no_topic_while_the_disk_is_full() {
+    let disk = FaultyDisk::new(1);
+    let mut inside = Inside::on(Arc::new(disk.clone()));
+    populate(&mut inside, &[user("ann", [""; 3])]);
+    let (ann, root) = (enter(&mut inside, "ann", "/"), enter(&mut inside, ROOT, "/"));
+    disk.set_capacity(Some(disk.used_bytes() + (1 << 20)));
+    inside.now = inside.now.after(60_000);
+    inside.settle();
+    assert!(matches!(inside.publish(ann, Address::Topic(b"t"), "t"), Event::Failed(_)));
+    let topics = inside.ask(root, Request::Topic(TopicRequest::Topics(None)));
+    assert_eq!(topics, Ok(Reply::Topics(Vec::new())));
+    assert!(matches!(inside.publish(root, Address::Topic(b"t"), "t"), Event::Held(Some(_))));
+}
+
+#[test]
 fn a_deleted_virtual_host_leaves_nothing_to_its_successor_even_after_a_replay() {
     let make = vec![
         AccessRequest::PutVhost("shop".into()),
@@ -225,6 +261,6 @@ fn a_verdict_counts_only_for_the_login_and_the_password_that_it_was_about() {
     let held = begin(&mut inside).upgrade().unwrap();
     inside.send(id, Command::Close(Box::default()));
     let own = begin(&mut inside);
-    assert_eq!(approve(&mut inside, std::sync::Arc::downgrade(&held)), None);
+    assert_eq!(approve(&mut inside, Arc::downgrade(&held)), None);
     assert!(matches!(approve(&mut inside, own), Some(Ok(Reply::LoggedIn(_)))));
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use braidmq::engine::{Engine, Settings};
-use braidmq::store::{FileDisk, Runner};
+use braidmq::store::{Disk, FileDisk, Runner};
 use braidmq_model::*;
 
 /// The administrator that every test has.
@@ -21,9 +21,12 @@ pub struct Inside {
 
 impl Inside {
     pub fn open(folder: &Path) -> Self {
+        Self::on(Arc::new(FileDisk::open(folder).unwrap()))
+    }
+
+    pub fn on(disk: Arc<dyn Disk>) -> Self {
         let now =
             Timestamp(SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as u64);
-        let disk = Arc::new(FileDisk::open(folder).unwrap());
         let engine = Engine::open(disk, Runner::Manual, Settings::default(), now).unwrap();
         Self { engine, now, events: HashMap::new(), connections: 0 }
     }
@@ -87,6 +90,18 @@ impl Inside {
     pub fn administer(&mut self, request: AccessRequest) -> Result<Reply, Refusal> {
         let id = self.arrive(Some(ROOT));
         self.ask(id, Request::Access(request))
+    }
+
+    /// Publishes, and returns the first thing that the connection then hears.
+    pub fn publish(&mut self, id: ConnectionId, address: Address<'_>, subject: &str) -> Event {
+        let (subject, qos, mut messages) = (subject.as_bytes(), Qos::AtLeastOnce, Vec::new());
+        let envelope = Envelope { address, subject, qos, time: self.now, ..Envelope::default() };
+        MessageWriter::new(&mut messages, &envelope).finish(b"x");
+        let (length, assurance) = (messages.len() as u32, Assurance::Receipt);
+        let publish = Command::Publish(Publish { length, assurance, ..Publish::default() });
+        self.engine.submit(0, Commands { list: vec![(id, publish)], messages });
+        self.settle();
+        self.events.get_mut(&id).expect("an event").remove(0)
     }
 
     /// Why the engine has ended a connection, if it has.

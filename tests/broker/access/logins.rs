@@ -1,5 +1,7 @@
 //! Passwords and virtual hosts.
 
+use std::process::Command;
+
 use braidmq::access::{password as hashes, scram};
 use braidmq_model::{AccessRequest, PasswordChange, Permissions};
 
@@ -98,10 +100,31 @@ fn traffic_and_known_logins_pass_a_storm_of_wrong_passwords() {
     subscriber.ping();
 }
 
-// Hashes of `test12`.
+#[test]
+fn the_shell_commands_take_their_password_from_the_environment() {
+    let broker = broker_with(&[]);
+    let publish = |password| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_braidmq"));
+        command.args([
+            "publish",
+            "t",
+            "x",
+            "--user",
+            "root",
+            "--native",
+            &broker.native.to_string(),
+        ]);
+        command.env("BRAIDMQ_PASSWORD", password).output().unwrap()
+    };
+    assert!(publish("root-secret").status.success());
+    let said = String::from_utf8(publish("guess").stderr).unwrap();
+    assert!(said.contains("password is wrong") && !said.contains("guess"), "{said}");
+}
+
+// Hashes of `test12`. The last two were made by `mosquitto_passwd`.
 const RABBIT_SHA512: &str =
     "c2FsdPag9wkKIC5LCZbCc/EFFTlYm3n4cZgXJZNxqVzUrXGfZvnfclvoe/oEeRUwp3tDktmGTHu7xqqYqziRkVmy3xo=";
-const MOSQUITTO_6: &str = "$6$dHdlbHZlIGJ5dGVz$\
-    WrGGOVavNbjjyabQ4/NgCXSimUdV66IpFAj8FCZlryiZ3yeagL0GIY+nTcFtbsHdi405O8yEwsCpJpLfFitluA==";
-const MOSQUITTO_7: &str = "$7$101$dHdlbHZlIGJ5dGVz$\
-    ZoOGWsnuBDiTaPTGRl3V+hYtj/h5/6E7av2yKgtxKehiYxLYinG9xzMkgK5cQ0qYzYQl/0E4TM2dEQtueYM4Sw==";
+const MOSQUITTO_6: &str = "$6$TnnPhNYY0vMtW9Gw$\
+    1+ut1j9xRw4bAklIGnaJp0rbRvp6CiRPXRFisakBBLktNcdudxtjcFLOmD5w28NPTJAJLaywjBxhwGTESk3yeA==";
+const MOSQUITTO_7: &str = "$7$101$P06+8rabVP9gIonU$\
+    uHvWcbF/Ex4q36xSa40tCrgrW6oQzUzmCVVayQZFIsqIfiY5/UPqtd8T0dUVaLLQj3HJd+taLUKkP3TsVHqCwA==";
