@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::access::password;
+use crate::access::{password, scram};
 use crate::admin::aside;
 use crate::admin::call::Call;
 use crate::admin::fault::{Fault, Outcome};
@@ -71,8 +71,8 @@ pub struct UserOptions {
     #[serde(skip_serializing)]
     #[schemars(with = "Option<String>")]
     password_hash: Value,
-    /// `rabbit_password_hashing_sha256` (the default), `rabbit_password_hashing_sha512` or
-    /// `mosquitto`.
+    /// Of a hash: `rabbit_password_hashing_sha256` (the default), `rabbit_password_hashing_sha512`
+    /// or `mosquitto`. With a password, `scram-sha-256` lets the user log in by SCRAM.
     #[serde(skip_serializing)]
     hashing_algorithm: Option<String>,
 }
@@ -102,7 +102,9 @@ impl UserOptions {
             }
             (Value::String(text), Value::Null) => {
                 let _turn = call.admin.hashing.acquire().await;
-                Ok(aside(move || password::hash(text.as_bytes())).await)
+                let is_scram = algorithm.is_some_and(|it| it.eq_ignore_ascii_case("scram-sha-256"));
+                let hash = if is_scram { scram::hash } else { password::hash };
+                Ok(aside(move || hash(text.as_bytes())).await)
             }
             (Value::Null, Value::String(text)) if algorithm == Some("mosquitto") => {
                 password::from_mosquitto(&text)

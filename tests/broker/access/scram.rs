@@ -3,18 +3,23 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use mqtt_proto::v5::{Auth, AuthReasonCode, DisconnectReasonCode};
 use ring::{digest, hmac, pbkdf2};
+use serde_json::json;
 
-use super::rig::*;
+use crate::admin::http::Api;
 use crate::harness::Broker;
 use crate::harness::mqtt::*;
 
 const METHOD: &str = "SCRAM-SHA-256";
 
 fn broker() -> Broker {
-    let put = |name| {
-        vec![put_user(name, braidmq::access::scram::hash(b"pencil"), &[]), permit(name, [".*"; 3])]
-    };
-    broker_with(&[put("ann"), put("bob")])
+    let broker = Broker::start();
+    let root = Api::root(&broker);
+    for name in ["ann", "bob"] {
+        let user = json!({ "password": "pencil", "hashing_algorithm": "scram-sha-256" });
+        root.put(&format!("/api/users/{name}"), user).is(201);
+        root.permit(name, "%2F", ".*");
+    }
+    broker
 }
 
 fn auth(reason: AuthReasonCode, data: String) -> Auth {

@@ -4,7 +4,7 @@ mod clients;
 mod commands;
 mod definitions;
 mod guards;
-mod http;
+pub(crate) mod http;
 mod lists;
 mod messages;
 mod metrics;
