@@ -41,6 +41,18 @@ impl Connection {
         }
     }
 
+    /// Closes a connection that the engine has put out, and so answers no more.
+    pub(super) fn dismiss(&mut self, fault: Fault, turn: &mut Turn<'_>) {
+        match self.phase {
+            Phase::Failed(_) | Phase::Ended(_) => {}
+            Phase::Failing(_) => self.caught_up(turn),
+            _ => {
+                self.channels.iter_mut().for_each(|channel| channel.stop(&mut self.link));
+                self.write_close(&fault, turn);
+            }
+        }
+    }
+
     /// Takes the reply to the barrier of [`fail`](Self::fail).
     pub(super) fn caught_up(&mut self, turn: &mut Turn<'_>) {
         match mem::replace(&mut self.phase, Phase::Open) {

@@ -169,7 +169,7 @@ impl Connection {
                 self.abort(Fault::new(Code::ConnectionForced, "closed by the broker"), turn);
             }
             Event::Revoked(refusal) => {
-                self.abort(Fault::new(Code::ConnectionForced, &refusal.text), turn);
+                self.dismiss(Fault::new(Code::ConnectionForced, &refusal.text), turn);
             }
             Event::Released => self.released(turn),
             Event::Delivery(_) | Event::Receipt(_) | Event::Packet(_) | Event::Check(..) => {}
