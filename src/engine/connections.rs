@@ -45,6 +45,8 @@ pub struct Belongings {
     pub blocked: Vec<MemberId>,
     /// The exclusive queues that it made. Some may be gone.
     pub exclusive: HashSet<TopicId>,
+    /// What its client says of itself.
+    pub introduction: Box<[u8]>,
 }
 
 #[derive(Default)]

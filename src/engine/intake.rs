@@ -105,6 +105,10 @@ impl Core {
         let (id, ref command) = commands[0];
         match command {
             Command::Arrive(peer) => self.arrive(id, peer),
+            Command::Introduce(table) => {
+                self.connections[id].belongings.get_or_insert_default().introduction =
+                    table.clone();
+            }
             Command::Publish(publish) => self.publish(id, publish, messages)?,
             Command::Settle(settle) => self.settle(id, settle)?,
             &Command::Packet(Packet { id: first, step: Step::Acknowledge }) => {

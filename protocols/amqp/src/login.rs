@@ -106,3 +106,17 @@ fn amqplain(response: &[u8]) -> Option<(&[u8], &[u8])> {
     };
     field(b"LOGIN").zip(field(b"PASSWORD"))
 }
+
+/// As many of the client's properties that are text as fit 1 KiB, if it has any.
+pub(crate) fn introduction(start: &StartOk) -> Option<Box<[u8]>> {
+    const MOST_BYTES: usize = 1024;
+    let mut table = Vec::new();
+    for (name, value) in start.client_properties.inner() {
+        let (before, Some(text)) = (table.len(), value.as_long_string()) else { continue };
+        Value::text(text.as_bytes()).put_named(name.as_str().as_bytes(), &mut table);
+        if table.len() > MOST_BYTES {
+            table.truncate(before);
+        }
+    }
+    (!table.is_empty()).then(|| table.into())
+}

@@ -23,6 +23,8 @@ pub struct Commands {
 pub enum Command {
     /// Says who is at the other end. If it is sent, it comes first.
     Arrive(Box<Peer>),
+    /// Tells what the client says of itself, as the bytes of a [table](crate::Kind::Table).
+    Introduce(Box<[u8]>),
     /// Routes and stores a message.
     Publish(Publish),
     /// Ends leases of a channel.

@@ -1,12 +1,13 @@
 //! Connections, their channels, and the consumers on those.
 
-use braidmq_model::{OversightRequest, Request};
+use braidmq_model::{Kind, OversightRequest, Request, Value};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::NODE;
 use crate::admin::call::Call;
 use crate::admin::fault::{Fault, Outcome};
+use crate::admin::fields::{Table, show_table};
 use crate::admin::listing::{Listing, Row};
 use crate::admin::output::{Done, Json};
 use crate::admin::routes::Routes;
@@ -46,6 +47,8 @@ struct Connection {
     protocol: &'static str,
     /// Its MQTT session.
     client_id: Option<String>,
+    /// What an AMQP client says of itself in text, such as its `connection_name`.
+    client_properties: Table,
     /// In milliseconds since 1970.
     connected_at: u64,
     channels: usize,
@@ -112,6 +115,8 @@ impl Row for Consumer {
 
 impl From<ConnectionFacts> for Connection {
     fn from(facts: ConnectionFacts) -> Self {
+        let introduction =
+            Value::new(Kind::Table, facts.introduction.as_deref().unwrap_or_default());
         Self {
             endpoint: endpoint(&facts),
             vhost: facts.vhost.to_string(),
@@ -122,6 +127,7 @@ impl From<ConnectionFacts> for Connection {
                 ClientKind::Native => "gRPC",
             },
             client_id: facts.client_id.as_deref().map(String::from),
+            client_properties: show_table(introduction.fields()),
             connected_at: facts.name.since.0,
             channels: facts.channels.len(),
             node: NODE,

@@ -41,6 +41,8 @@ pub struct ConnectionFacts {
     pub address: Option<SocketAddr>,
     /// Its MQTT session.
     pub client_id: Option<Arc<str>>,
+    /// What its client says of itself, as the bytes of a table.
+    pub introduction: Option<Box<[u8]>>,
     /// Its open channels.
     pub channels: Vec<ChannelFacts>,
 }
@@ -167,6 +169,7 @@ impl Inspector<'_> {
             kind,
             user: identity.map(|identity| identity.name.clone()),
             address: connection.visitor.address,
+            introduction: connection.belongings.as_ref().map(|it| it.introduction.clone()),
             client_id: connection.session.map(|id| self.0.state.sessions[id].client_id.clone()),
             channels,
         })

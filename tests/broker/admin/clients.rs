@@ -27,6 +27,7 @@ fn a_connection_shows_its_channels_and_consumers_and_closing_it_returns_its_mess
             "channels": 1,
         });
         assert_has(&connections[0], shown);
+        assert_eq!(connections[0]["client_properties"]["platform"], "rust");
         let path = format!("/api/connections/{}", connections[0]["name"].as_str().unwrap());
         let channel = &api.read(&format!("{path}/channels"))[0];
         assert_has(

@@ -3,7 +3,7 @@
 use amq_protocol::protocol::AMQPClass;
 use amq_protocol::protocol::connection::{self, AMQPMethod, TuneOk};
 use braidmq_model::limits::LOGIN_BYTES;
-use braidmq_model::{ChannelId, Credentials, Refusal, Reply, Request, Turn};
+use braidmq_model::{ChannelId, Command, Credentials, Refusal, Reply, Request, Turn};
 
 use super::{Connection, Phase};
 use crate::fault::{Code, Fault};
@@ -64,6 +64,9 @@ impl Connection {
             (Phase::Starting, AMQPMethod::StartOk(start)) => {
                 let (mechanism, credentials) = login::credentials(&start)?;
                 self.link.capabilities = Capabilities::of(&start);
+                if let Some(table) = login::introduction(&start) {
+                    turn.command(Command::Introduce(table));
+                }
                 turn.request(ChannelId::CONNECTION, Request::Login(credentials));
                 self.phase = Phase::LoggingIn(mechanism);
             }
