@@ -1,6 +1,6 @@
 //! Delayed messages, in the order in which they fall due.
 //!
-//! Timers lie in buckets of 256 ms, at 16 bytes each, and a bucket is sorted only when it is read.
+//! Timers lie in buckets of 256 ms, at 13 bytes each, and a bucket is sorted only when it is read.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -36,6 +36,7 @@ struct Bucket {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
+#[repr(C, packed)]
 struct Timer {
     position: u64,
     length: u32,
