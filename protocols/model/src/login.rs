@@ -52,4 +52,6 @@ pub struct Account {
     pub tags: Vec<String>,
     /// After SCRAM, the `server-final-message`.
     pub proof: Vec<u8>,
+    /// Whether the login ends unless it is renewed, as one by a token does.
+    pub expires: bool,
 }

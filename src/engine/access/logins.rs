@@ -48,7 +48,7 @@ impl Core {
                 return Err(wrong_login().into());
             }
             let (name, tags) = (GUEST.into(), vec![ADMINISTRATOR.into()]);
-            return Answer::at_once(Reply::LoggedIn(Account { name, tags, proof: Vec::new() }));
+            return Answer::at_once(Reply::LoggedIn(Account { name, tags, ..Account::default() }));
         }
         let stored = |core: &Self, user: &str| core.state.users.get(user)?.password.clone();
         let (user, stored, exchange) = match credentials {
@@ -156,7 +156,8 @@ impl Core {
         visitor.identity = Some(Arc::new(identity));
         let expires = Some(expires).filter(|&time| time != Timestamp::NEVER);
         visitor.login = expires.map(|_| Box::new(Login { expires, ..Login::default() }));
-        Answer::at_once(Reply::LoggedIn(Account { name, tags: found.tags.clone(), proof }))
+        let (tags, expires) = (found.tags.clone(), expires.is_some());
+        Answer::at_once(Reply::LoggedIn(Account { name, tags, proof, expires }))
     }
 
     /// Ends a login that has waited too long, or a connection whose token has expired.

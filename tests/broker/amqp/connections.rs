@@ -23,6 +23,15 @@ async fn through_relay(broker: &Broker) -> (Client, JoinHandle<()>) {
 }
 
 #[test]
+fn a_new_secret_changes_nothing_for_a_login_by_password() {
+    run(async |_, client| {
+        client.connection.update_secret("anything".into(), "rotation".into()).await.unwrap();
+        client.queue("q", &[]).await;
+        assert_eq!(client.count("q").await, 0);
+    });
+}
+
+#[test]
 fn a_login_needs_the_right_password_and_virtual_host() {
     run(async |broker, _| {
         let at = async |login: &str, rest: &str| {

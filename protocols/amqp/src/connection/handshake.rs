@@ -80,6 +80,10 @@ impl Connection {
                 turn.request(ChannelId::CONNECTION, Request::Open { vhost });
                 self.phase = Phase::Opening;
             }
+            // As in RabbitMQ, a login by password ignores the new secret.
+            (Phase::Open, AMQPMethod::UpdateSecret(_)) if !self.expiring => {
+                self.renewed(&Ok(Reply::Done), turn);
+            }
             (Phase::Open, AMQPMethod::UpdateSecret(update)) => {
                 let user = String::from_utf8_lossy(&self.link.user).into();
                 let password = update.new_secret.as_bytes().into();
@@ -124,6 +128,7 @@ impl Connection {
             Err(refusal) => return self.fail(login::refused(mechanism, &refusal.text), turn),
         };
         self.link.user = account.name.as_bytes().into();
+        self.expiring = account.expires;
         self.link.frame_max = FRAME_BYTES as usize;
         FrameWriter::method(turn.output, ChannelId::CONNECTION, MethodId::TUNE)
             .bytes(&CHANNELS.to_be_bytes())

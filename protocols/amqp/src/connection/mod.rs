@@ -58,6 +58,8 @@ pub struct Connection {
     stalled: bool,
     /// Whether the engine has yet to judge a new secret.
     renewing: bool,
+    /// Whether its login runs out, so that `update-secret` has something to renew.
+    expiring: bool,
     /// Whether the bounds of frames are lost, so that all further input is dropped.
     unframed: bool,
     /// Whether the client was told that its publishes are held back.
@@ -83,6 +85,7 @@ impl Connection {
             unflushed: None,
             stalled: false,
             renewing: false,
+            expiring: false,
             unframed: false,
             blocked: false,
             login_bytes: LOGIN_BYTES,
