@@ -52,6 +52,9 @@ const REMARKS: [&str; 11] = [
 /// RabbitMQ exports each MQTT session as such a queue. Here nothing would ever read it.
 const SESSION_QUEUE_PREFIX: &str = "mqtt-subscription-";
 
+/// RabbitMQ 4 exports this exchange of its own, which no user has declared.
+const LOG_EXCHANGE: &str = "amq.rabbitmq.log";
+
 /// The component under which RabbitMQ keeps operator policies among its parameters.
 const OPERATOR_POLICY: &str = "operator_policy";
 
@@ -278,6 +281,7 @@ impl Definitions {
             add(vhost, what, request);
         }
         let mut overridden = Vec::new();
+        self.exchanges.retain(|exchange| exchange.name != LOG_EXCHANGE);
         for Exchange { vhost, name, declaration } in self.exchanges.drain(..) {
             add(vhost, format!("exchange '{name}'"), declaration.request(name));
         }

@@ -52,7 +52,10 @@ fn an_import_keeps_passwords_names_what_it_skips_and_widens_nobodys_rights() {
             { "name": "mqtt-subscription-device-qos1", "vhost": "shop" },
             { "name": "bad", "vhost": "shop", "arguments": { "x-queue-type": "other" } },
         ],
-        "exchanges": [{ "name": "x", "vhost": "shop", "type": "fanout" }],
+        "exchanges": [
+            { "name": "x", "vhost": "shop", "type": "fanout" },
+            { "name": "amq.rabbitmq.log", "vhost": "/", "type": "topic" },
+        ],
         "bindings": [{
             "source": "x",
             "vhost": "shop",
