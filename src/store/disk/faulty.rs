@@ -1,6 +1,6 @@
 //! A seeded disk in memory that fails in the ways that `docs/storage.md` lists.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind, Write};
 use std::mem;
 use std::path::Path;
@@ -47,6 +47,8 @@ struct Contents {
     durable_size: usize,
     /// Where each unsynced write went, and the bytes that it replaced.
     unsynced: Vec<(usize, Vec<u8>)>,
+    /// The bytes that cannot be read until they are written again.
+    unreadable: BTreeSet<usize>,
 }
 
 struct FaultyFile {
@@ -144,6 +146,11 @@ impl FaultyDisk {
             let byte = replaced.get_mut((offset as usize).wrapping_sub(*start));
             byte.into_iter().for_each(|byte| *byte ^= bit);
         }
+    }
+
+    /// Fails each read of one byte of a file, until that byte is written again.
+    pub fn spoil(&self, name: &str, offset: u64) {
+        lock(&lock(&self.0).names[name]).unreadable.insert(offset as usize);
     }
 
     /// Each file's name and bytes.
@@ -347,6 +354,9 @@ impl DiskFile for FaultyFile {
         let contents = lock(&self.inode);
         let rest = contents.current.get(offset as usize..).unwrap_or_default();
         let count = rest.len().min(buffer.len());
+        if contents.unreadable.range(offset as usize..offset as usize + count).next().is_some() {
+            return Err(io::Error::other("a bad sector"));
+        }
         buffer[..count].copy_from_slice(&rest[..count]);
         Ok(count)
     }
@@ -356,7 +366,8 @@ impl DiskFile for FaultyFile {
         parts.iter().try_for_each(|part| self.check_alignment(offset, part))?;
         let (start, length) = (offset as usize, parts.iter().map(|part| part.len()).sum::<usize>());
         machine.grow(&self.inode, start + length)?;
-        let Contents { current, unsynced, .. } = &mut *lock(&self.inode);
+        let Contents { current, unsynced, unreadable, .. } = &mut *lock(&self.inode);
+        unreadable.retain(|byte| !(start..start + length).contains(byte));
         let mut place = &mut current[start..][..length];
         unsynced.push((start, place.to_vec()));
         parts.iter().try_for_each(|part| place.write_all(part))?;

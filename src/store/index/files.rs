@@ -89,16 +89,18 @@ impl PageFiles {
         (0..COPIES).map(size).try_fold(0, |most, size| size.map(|size| size.max(most)))
     }
 
-    /// The bytes of a page, unless both copies fail its checksum.
+    /// The bytes of a page, unless both copies fail its checksum. A copy that cannot be read may
+    /// be sound, so with no other the page is not given up: that is an error.
     pub fn bytes(&mut self, page: &Page) -> Result<Option<Vec<u8>>> {
-        if let Some(bytes) = self.copy(page, 0)? {
-            return Ok(Some(bytes));
+        let unread = match self.copy(page, 0) {
+            Ok(Some(bytes)) => return Ok(Some(bytes)),
+            first => first.err(),
+        };
+        let Some(bytes) = self.copy(page, 1)? else { return unread.map_or(Ok(None), Err) };
+        if self.warned.replace(page.file()) != Some(page.file()) {
+            tracing::warn!("{}; its copy is used", self.damaged_copy(page, 0, unread));
         }
-        let bytes = self.copy(page, 1)?;
-        if bytes.is_some() && self.warned.replace(page.file()) != Some(page.file()) {
-            tracing::warn!("{}; its copy is used", self.damaged_copy(page, 0));
-        }
-        Ok(bytes)
+        Ok(Some(bytes))
     }
 
     /// The bytes of a page that nothing can stand in for.
@@ -111,19 +113,21 @@ impl PageFiles {
         Ok(self.bytes(page)?.and_then(|bytes| page.decode(&bytes)))
     }
 
-    /// Brings a page into the system's cache, if it is in its file.
-    pub fn warm(&mut self, page: &Page) -> Result {
-        self.copy(page, 0).map(drop)
+    /// Brings a page into the system's cache. A fault is left for whoever needs the page.
+    pub fn warm(&mut self, page: &Page) {
+        _ = self.copy(page, 0);
     }
 
     /// Reads both copies of a page, and tells if just one is bad.
     pub fn compare(&mut self, page: &Page) -> Result<Option<BadCopy>> {
-        let (copy, bytes) = match (self.copy(page, 0)?, self.copy(page, 1)?) {
-            (None, Some(bytes)) => (0, bytes),
-            (Some(bytes), None) => (1, bytes),
-            _ => return Ok(None),
+        let (copy, bad, bytes) = match (self.copy(page, 0), self.copy(page, 1)) {
+            (Ok(Some(_)), Ok(Some(_))) => return Ok(None),
+            (bad, Ok(Some(bytes))) => (0, bad, bytes),
+            (Ok(Some(bytes)), bad) => (1, bad, bytes),
+            (first, second) => return first.and(second).map(|_| None),
         };
-        let (name, error) = (page.file().names()[copy].clone(), self.damaged_copy(page, copy));
+        let name = page.file().names()[copy].clone();
+        let error = self.damaged_copy(page, copy, bad.err());
         Ok(Some(BadCopy { error, name, offset: page.address.offset, bytes }))
     }
 
@@ -133,8 +137,9 @@ impl PageFiles {
         self.folder.damaged(&page.file().names()[0], what)
     }
 
-    fn damaged_copy(&self, page: &Page, copy: usize) -> StoreError {
-        let what = format_args!("the page at byte {} is missing or bad", page.address.offset);
+    fn damaged_copy(&self, page: &Page, copy: usize, unread: Option<StoreError>) -> StoreError {
+        let fault = unread.map_or("missing or bad".into(), |error| format!("unreadable ({error})"));
+        let what = format_args!("the page at byte {} is {fault}", page.address.offset);
         self.folder.damaged(&page.file().names()[copy], what)
     }
 

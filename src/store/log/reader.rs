@@ -111,7 +111,7 @@ impl Worker for Reader {
             outbox.send(Report::Loaded(self.load(load)?));
         }
         let mut files = PageFiles::new(self.fetcher.folder.clone());
-        self.cold_pages.drain(..).try_for_each(|page| files.warm(&page))?;
+        self.cold_pages.drain(..).for_each(|page| files.warm(&page));
         Ok(has_work)
     }
 }

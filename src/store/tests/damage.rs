@@ -274,17 +274,18 @@ fn bad_copies(disk: &FaultyDisk) -> Vec<StoreError> {
 }
 
 #[test]
-fn a_spoiled_or_lost_file_of_pages_loses_nothing_and_is_made_anew() {
+fn a_spoiled_unreadable_or_lost_file_of_pages_loses_nothing_and_is_made_anew() {
     let mut noticed = BTreeSet::new();
     for case in 0.. {
         let (disk, entries) = aged(1);
         let mut toy = Toy::on(&disk).unwrap();
         toy.idle(10);
-        let Some(name) = page_files(&disk).into_iter().nth(case / 4) else { break };
-        let (is_lost, is_running) = (case % 2 == 0, case % 4 < 2);
-        match is_lost {
-            true => disk.remove(&name).unwrap(),
-            false => overwrite(&disk, &name, 0, &vec![0xA5; disk.files()[&name].len()]),
+        let Some(name) = page_files(&disk).into_iter().nth(case / 6) else { break };
+        let (size, is_running) = (disk.files()[&name].len(), case % 6 < 3);
+        match case % 3 {
+            0 => disk.remove(&name).unwrap(),
+            1 => overwrite(&disk, &name, 0, &vec![0xA5; size]),
+            _ => (0..size as u64).for_each(|offset| disk.spoil(&name, offset)),
         }
         let found = bad_copies(&disk);
         assert!(found.iter().all(|error| error.to_string().contains(&name)));
@@ -299,6 +300,18 @@ fn a_spoiled_or_lost_file_of_pages_loses_nothing_and_is_made_anew() {
         assert_eq!(Toy::on(&disk).unwrap().read(1).unwrap(), entries, "{name}");
     }
     assert!(noticed.iter().eq(["pages", "state"]));
+}
+
+#[test]
+fn a_page_that_is_bad_in_one_copy_and_unreadable_in_the_other_is_not_given_up() {
+    for [bad, unreadable] in [["", ".copy"], [".copy", ""]] {
+        let (disk, _) = aged(1);
+        let mut toy = Toy::on(&disk).unwrap();
+        toy.idle(10);
+        let name = spoil_last_page(&disk);
+        disk.spoil(&(name.clone() + unreadable), disk.files()[&(name + bad)].len() as u64 - 1);
+        assert!(!toy.entries(1).unwrap_err().is_damage());
+    }
 }
 
 #[test]
