@@ -34,7 +34,7 @@ pub struct Routes {
     /// And the filters whose connected subscribers get it without the log.
     pub direct: Vec<QueueId>,
     /// Where it is to be dead-lettered as soon as it is in: group, lane and offset.
-    overflowing: Vec<(GroupId, u8, u64)>,
+    overflowing: Vec<(QueueId, GroupId, u8, u64)>,
     /// Room for merging the subscribers of several filters.
     pub watchers: Vec<Watcher>,
 }

@@ -3,6 +3,7 @@
 use braidmq_model::{Address, Key, Message, MessageId, Outcome, Overflow, Qos};
 use bytes::Bytes;
 
+use super::Routes;
 use crate::engine::answer::{Refusable, tolerate};
 use crate::engine::observer::Reader;
 use crate::engine::state::{Death, GroupRecord, Record, Reference, Role, TopicId, VhostId};
@@ -109,10 +110,12 @@ impl Core {
         for index in 0..self.routes.topics.len() {
             self.plan_topic(self.routes.topics[index], message, body, &mut plan)?;
         }
+        let is_refused = plan.turned_away && self.refuse_whole(message, body);
         if let (Body::Fresh(owner), false) = (body, self.routes.direct.is_empty()) {
             self.fan_out(message, owner);
         }
-        let retains = message.retain() && !matches!(message.address(), Address::Exchange(_));
+        let retains =
+            message.retain() && !is_refused && !matches!(message.address(), Address::Exchange(_));
         let kept = retains && body.length(message) > 0;
         let mut id = MessageId::default();
         if kept || !self.routes.queues.is_empty() {
@@ -125,7 +128,7 @@ impl Core {
                 self.write_enqueue(&reference)?;
                 self.observe_placed(reference.message, plan.durable);
             }
-            while let Some((group, lane, offset)) = self.routes.overflowing.pop() {
+            while let Some((_, group, lane, offset)) = self.routes.overflowing.pop() {
                 self.write(Record::Group(
                     group,
                     GroupRecord::Condemn(lane, offset, Death::Overflowed),
@@ -144,6 +147,17 @@ impl Core {
             }
         };
         Ok(Placed { outcome, id, durable: plan.durable || retains, hasty: plan.hasty })
+    }
+
+    /// Whoever sends to a topic repeats what fails, so a message that a full queue turns away goes
+    /// nowhere but to that queue's dead letters. Tells whether this is such a message.
+    #[cold]
+    fn refuse_whole(&mut self, message: Message<'_>, body: Body<'_>) -> bool {
+        let (Address::Topic(_), Body::Fresh(_)) = (message.address(), body) else { return false };
+        let Routes { queues, direct, overflowing, .. } = &mut self.routes;
+        queues.retain(|queue| overflowing.iter().any(|(overflowed, ..)| overflowed == queue));
+        direct.clear();
+        true
     }
 
     #[inline(always)]
@@ -193,6 +207,7 @@ impl Core {
                         return Ok(());
                     }
                     self.routes.overflowing.push((
+                        queue,
                         group,
                         lane,
                         self.state.queues[queue].offsets().end,

@@ -155,6 +155,27 @@ async fn an_older_producer_cannot_take_its_id_back_by_reconnecting_even_after_a_
 }
 
 #[tokio::test]
+async fn what_a_full_queue_turns_away_is_in_no_topic_so_a_retry_doubles_nothing() {
+    for (overflow, dead_letters) in [("reject-publish", 0), ("reject-publish-dlx", 1)] {
+        let rig = Rig::start().await;
+        let client = amqp::Client::connect(&rig.broker).await;
+        let limit = [("x-max-length", 1.into()), ("x-overflow", amqp::text(overflow))];
+        client.mortal_queue("small", &limit).await;
+        client.bind("small", "amq.topic", "orders.#", &[]).await.unwrap();
+        client.bound_queue("large", "amq.topic", "orders.#").await;
+        let producer = rig.client.producer(ProducerOptions::default()).await.unwrap();
+        let send = async |body| soon(producer.send(Message::new("orders", body))).await;
+        send("1").await.unwrap();
+        assert_eq!(send("2").await.unwrap_err().kind(), ErrorKind::Limit);
+        assert_eq!(client.drain("small").await, ["1"]);
+        send("2").await.unwrap();
+        assert_eq!(rig.contents("orders").await, ["1", "2"]);
+        assert_eq!(client.drain("large").await, ["1", "2"]);
+        eventually("it is dead", async || client.count("dead").await == dead_letters).await;
+    }
+}
+
+#[tokio::test]
 async fn a_resend_of_what_a_full_queue_turned_away_is_no_duplicate() {
     let mut rig = Rig::start().await;
     let arguments = [("x-max-length", 1.into()), ("x-overflow", amqp::text("reject-publish"))];
