@@ -13,7 +13,7 @@ use braidmq_model::{Command, Commands, ConnectionId, Event, Events, Farewell, Ti
 use braidmq_native::service::{self, Engine, Link, Node};
 use futures_util::StreamExt;
 use tokio::sync::{mpsc, watch};
-use tonic::service::InterceptorLayer;
+use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Status};
 
 use super::listener::{Listener, Seated, Seats};
@@ -35,10 +35,13 @@ pub(super) async fn serve(
     stop: watch::Receiver<bool>,
 ) {
     let (links, hub) = hub(port, cluster, stop.clone());
-    let routes = service::routes(links.clone()).await.add_service(braidmq_rocketmq::service(links));
+    let rocketmq = braidmq_rocketmq::Service::new(links.clone());
+    let routes = service::routes(links).await.add_service(rocketmq.route()).prepare();
+    // The short way wants RocketMQ's own headers, which a page cannot send either.
+    let services = rocketmq.before(InterceptedService::new(routes, refuse_pages));
     let incoming = Seated::incoming(listener, &seats).map(Ok::<_, Infallible>);
-    let server = service::server().layer(InterceptorLayer::new(refuse_pages)).add_routes(routes);
-    let mut server = tokio::spawn(server.serve_with_incoming_shutdown(incoming, stopped(stop)));
+    let server = service::server().serve_with_incoming_shutdown(services, incoming, stopped(stop));
+    let mut server = tokio::spawn(server);
 
     hub.await;
     match tokio::time::timeout(FAREWELL, &mut server).await {

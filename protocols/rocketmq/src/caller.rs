@@ -1,7 +1,7 @@
 //! What a call's metadata says of its client.
 
-use braidmq_grpc::peer_of;
 use braidmq_model::{Peer, Signature};
+use tonic::codegen::http;
 
 use crate::limits::NAME_BYTES;
 use crate::status::{Outcome, check_size};
@@ -11,7 +11,7 @@ const SCHEME: &str = "MQv2-HMAC-SHA1 ";
 
 /// A client, as it presents itself in one call. Nothing of it is verified yet.
 pub struct Caller<'a> {
-    pub peer: Peer,
+    pub peer: Option<&'a Peer>,
     pub client_id: &'a str,
     pub vhost: &'a str,
     /// Empty if it has no access key.
@@ -21,10 +21,10 @@ pub struct Caller<'a> {
 }
 
 impl<'a> Caller<'a> {
-    pub fn of(call: &'a tonic::Request<()>) -> Outcome<Self> {
+    pub fn of<T>(call: &'a http::Request<T>) -> Outcome<Self> {
         let (mut client_id, mut namespace, mut time, mut authorization) = ("", "", "", None);
         // One pass costs less than hashing four names.
-        for (name, value) in call.metadata().as_ref() {
+        for (name, value) in call.headers() {
             let text = match name.as_str() {
                 "x-mq-client-id" => &mut client_id,
                 "x-mq-namespace" => &mut namespace,
@@ -49,12 +49,12 @@ impl<'a> Caller<'a> {
             check_size(Code::BadRequest, what, text.len(), NAME_BYTES)?;
         }
         let vhost = if namespace.is_empty() { "/" } else { namespace };
-        Ok(Self { peer: peer_of(call), client_id, vhost, key, time, digest })
+        Ok(Self { peer: call.extensions().get(), client_id, vhost, key, time, digest })
     }
 
     /// What tells its session from others'. No header holds a zero byte.
     pub fn session_name(&self) -> String {
-        let certified = self.peer.certified.as_deref().unwrap_or_default();
+        let certified = self.peer.and_then(|peer| peer.certified.as_deref()).unwrap_or_default();
         [self.client_id, self.vhost, self.key, certified].join("\0")
     }
 

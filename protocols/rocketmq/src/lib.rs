@@ -15,12 +15,14 @@ mod producing;
 mod receiving;
 mod service;
 mod sessions;
+mod shortcut;
 mod status;
 mod telemetry;
 mod time;
 
 pub use braidmq_grpc::protobuf::Frame;
-pub use service::service;
+pub use service::Service;
+pub use shortcut::Shortcut;
 
 /// The schema's messages and stubs. The stubs pass each request as a [`Frame`].
 pub mod v2 {

@@ -29,8 +29,11 @@ enum Storing {
 }
 
 /// Stores the messages of a send. If any is malformed, none is stored.
-pub async fn send(session: &Session, encoded: &[u8], now: Timestamp) -> Outcome<SendAnswer> {
-    let messages = read(encoded, now)?;
+pub async fn send(session: &Session, encoded: &[u8], now: Timestamp) -> SendAnswer {
+    let messages = match read(encoded, now) {
+        Ok(messages) => messages,
+        Err(status) => return SendAnswer { status: Some(status), entries: Vec::new() },
+    };
     let storing: Vec<_> = messages.iter().map(|message| store(session, message)).collect();
     let mut entries = Vec::with_capacity(messages.len());
     for (message, storing) in messages.iter().zip(storing) {
@@ -39,7 +42,7 @@ pub async fn send(session: &Session, encoded: &[u8], now: Timestamp) -> Outcome<
         entries.push(Entry { status: Some(Status::of(outcome)), ..entry });
     }
     let status = Status::of_all(entries.iter().map(|entry| &entry.status));
-    Ok(SendAnswer { status: Some(status), entries })
+    SendAnswer { status: Some(status), entries }
 }
 
 fn read(encoded: &[u8], now: Timestamp) -> Outcome<Vec<Sent<'_>>> {

@@ -10,10 +10,13 @@ use bytes::Bytes;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_stream::{Stream, StreamExt};
+use tonic::codegen::http;
 use tonic::{Request, Response, Streaming};
 
+use crate::caller::Caller;
 use crate::limits::SEND_BYTES;
 use crate::sessions::{Session, Sessions};
+use crate::shortcut::Shortcut;
 use crate::status::{Outcome, decode};
 use crate::v2::assignment_answer::Assignment;
 use crate::v2::messaging_service_server::{MessagingService, MessagingServiceServer};
@@ -28,19 +31,32 @@ use crate::{names, producing, receiving, telemetry};
 type Answered<T> = Result<Response<T>, tonic::Status>;
 type Answers<T> = Pin<Box<dyn Stream<Item = Result<T, tonic::Status>> + Send>>;
 
-/// `apache.rocketmq.v2.MessagingService`, to be added to a gRPC server's routes.
-pub fn service(engine: Arc<dyn Engine>) -> MessagingServiceServer<impl MessagingService> {
-    MessagingServiceServer::new(Service(Sessions::new(engine)))
-        .max_decoding_message_size(SEND_BYTES)
-}
-
-struct Service(Arc<Sessions>);
+/// `apache.rocketmq.v2.MessagingService`.
+#[derive(Clone)]
+pub struct Service(Arc<Sessions>);
 
 impl Service {
+    /// The service of the broker behind `engine`.
+    pub fn new(engine: Arc<dyn Engine>) -> Self {
+        Self(Sessions::new(engine))
+    }
+
+    /// What is added to a gRPC server's routes.
+    pub fn route(&self) -> MessagingServiceServer<Self> {
+        MessagingServiceServer::new(self.clone()).max_decoding_message_size(SEND_BYTES)
+    }
+
+    /// Puts the short way for sends in front of those routes.
+    pub fn before<S>(&self, routes: S) -> Shortcut<S> {
+        Shortcut { sessions: self.0.clone(), usual: routes }
+    }
+
     /// The caller's session, its request, and the time.
     async fn enter<T>(&self, call: Request<T>) -> Outcome<(Arc<Session>, T, Timestamp)> {
         let (metadata, extensions, request) = call.into_parts();
-        let (session, now) = self.0.enter(&Request::from_parts(metadata, extensions, ())).await?;
+        let mut head = http::Request::new(());
+        (*head.headers_mut(), *head.extensions_mut()) = (metadata.into_headers(), extensions);
+        let (session, now) = self.0.enter(Caller::of(&head)?).await?;
         Ok((session, request, now))
     }
 }
@@ -139,7 +155,7 @@ impl MessagingService for Service {
     async fn send_message(&self, call: Request<Frame>) -> Answered<SendAnswer> {
         answer!(SendAnswer, {
             let (session, Frame(request), now) = self.enter(call).await?;
-            producing::send(&session, &request, now).await
+            Ok(producing::send(&session, &request, now).await)
         })
     }
 

@@ -3,7 +3,7 @@
 //! A call enters a session only with a signature that the engine has verified. Signatures change
 //! once a second, so the latest are remembered, and most calls need no word with the engine.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use braidmq_model::limits::INITIAL_CREDIT_BYTES;
 use braidmq_model::{
     ChannelId, Command, Commands, Credentials, Request, Signature, Timestamp, Value,
 };
+use foldhash::HashMap;
 use tokio::sync::OwnedMutexGuard;
 
 use crate::caller::Caller;
@@ -76,12 +77,17 @@ impl Sessions {
         self.table().get(name).filter(|session| !session.state().verified.is_empty()).cloned()
     }
 
+    /// The caller's session and the time, if its signature needs no word with the engine.
+    pub fn admitting(&self, caller: &Caller<'_>) -> Option<(Arc<Session>, Timestamp)> {
+        let (session, now) = (self.table().get(&caller.session_name())?.clone(), self.engine.now());
+        let is_live = session.connection.ending().is_none();
+        (is_live && session.admits(|signature| caller.has(signature), now))
+            .then_some((session, now))
+    }
+
     /// The session of a call's client, which is made if need be, and the time.
-    pub async fn enter(
-        self: &Arc<Self>,
-        call: &tonic::Request<()>,
-    ) -> Outcome<(Arc<Session>, Timestamp)> {
-        let (caller, now) = (Caller::of(call)?, self.engine.now());
+    pub async fn enter(self: &Arc<Self>, caller: Caller<'_>) -> Outcome<(Arc<Session>, Timestamp)> {
+        let now = self.engine.now();
         let session = self.session_of(&caller, now)?;
         if !session.admits(|signature| caller.has(signature), now) {
             // A call that is given up leaves nothing waiting for a turn, and no login half done.
@@ -110,7 +116,9 @@ impl Sessions {
             is_open: Arc::default(),
             state: Mutex::new(State { heard: now, ..State::default() }),
         });
-        session.connection.tell(Command::Arrive(Box::new(caller.peer.clone())));
+        session
+            .connection
+            .tell(Command::Arrive(Box::new(caller.peer.cloned().unwrap_or_default())));
         table.insert(name, session.clone());
         let (sessions, own) = (self.clone(), session.clone());
         tokio::spawn(async move {

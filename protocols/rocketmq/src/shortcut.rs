@@ -1,0 +1,111 @@
+//! A short way for the usual send, since the SDKs make one call for each message.
+//!
+//! It spares the router, the codec's buffers and several boxes, which together cost more than
+//! storing the message. It takes a send only from a client whose signature is verified, and only if
+//! it arrives in one piece. All else goes the usual way, which so gives every transport error.
+
+use std::convert::Infallible;
+use std::future::ready;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::{BufMut, Bytes};
+use http_body::Frame;
+use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
+use prost::Message;
+use tokio_stream::StreamExt;
+use tonic::body::Body;
+use tonic::codegen::http::header::CONTENT_TYPE;
+use tonic::codegen::http::{HeaderMap, HeaderValue, Request, Response};
+use tonic::codegen::{BoxFuture, Service, StdError};
+use tonic::metadata::GRPC_CONTENT_TYPE;
+
+use crate::caller::Caller;
+use crate::producing;
+use crate::sessions::Sessions;
+use crate::v2::SendAnswer;
+
+const SEND: &str = "/apache.rocketmq.v2.MessagingService/SendMessage";
+
+/// Answers the usual send itself, and passes any other call to the service within.
+#[derive(Clone)]
+pub struct Shortcut<S> {
+    pub(crate) sessions: Arc<Sessions>,
+    pub(crate) usual: S,
+}
+
+type Answered = BoxFuture<Response<Body>, Infallible>;
+
+impl<S, B> Shortcut<S>
+where
+    S: Service<Request<Body>, Response = Response<B>, Error = Infallible, Future: Send>,
+    S: Clone + Send + 'static,
+    B: http_body::Body<Data = Bytes, Error: Into<StdError>> + Send + 'static,
+{
+    fn pass_on(usual: &mut S, call: Request<Body>) -> Answered {
+        let answer = usual.call(call);
+        Box::pin(async { Ok(answer.await?.map(Body::new)) })
+    }
+}
+
+impl<S, B> Service<Request<Body>> for Shortcut<S>
+where
+    S: Service<Request<Body>, Response = Response<B>, Error = Infallible, Future: Send>,
+    S: Clone + Send + 'static,
+    B: http_body::Body<Data = Bytes, Error: Into<StdError>> + Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = Answered;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        self.usual.poll_ready(context)
+    }
+
+    fn call(&mut self, mut call: Request<Body>) -> Answered {
+        let caller = (call.uri().path() == SEND).then(|| Caller::of(&call).ok()).flatten();
+        let Some((session, now)) = caller.and_then(|caller| self.sessions.admitting(&caller))
+        else {
+            return Self::pass_on(&mut self.usual, call);
+        };
+        // Whoever takes the body over polls it again, with a waker that works.
+        let mut context = Context::from_waker(std::task::Waker::noop());
+        let body = std::pin::Pin::new(call.body_mut());
+        let Poll::Ready(Some(first)) = http_body::Body::poll_frame(body, &mut context) else {
+            return Self::pass_on(&mut self.usual, call);
+        };
+        let Some(request) = first.as_ref().ok().and_then(Frame::data_ref).and_then(whole_message)
+        else {
+            let rejoin = |rest| tokio_stream::once(first).chain(BodyStream::new(rest));
+            let call = call.map(|rest| Body::new(StreamBody::new(rejoin(rest))));
+            return Self::pass_on(&mut self.usual, call);
+        };
+        let mut rest = call.into_body();
+        Box::pin(async move {
+            // A request that is dropped before its end would be reset.
+            rest.frame().await;
+            let answer = producing::send(&session, &request, now).await;
+            Ok(respond(&answer))
+        })
+    }
+}
+
+/// The message, if `data` is just one that is not compressed: a zero, its length, and its bytes.
+fn whole_message(data: &Bytes) -> Option<Bytes> {
+    let ([0, length @ ..], message) = data.split_first_chunk::<5>()? else { return None };
+    (u32::from_be_bytes(*length) as usize == message.len()).then(|| data.slice_ref(message))
+}
+
+fn respond(answer: &SendAnswer) -> Response<Body> {
+    let length = answer.encoded_len();
+    let mut data = Vec::with_capacity(5 + length);
+    data.put_u8(0);
+    data.put_u32(length as u32);
+    answer.encode_raw(&mut data);
+    let mut trailers = HeaderMap::with_capacity(1);
+    trailers.insert(tonic::Status::GRPC_STATUS, HeaderValue::from_static("0"));
+    let body = Full::new(Bytes::from(data)).with_trailers(ready(Some(Ok(trailers))));
+    let mut response = Response::new(Body::new(body));
+    response.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
+    response
+}
