@@ -41,9 +41,12 @@ impl Code {
     }
 }
 
-/// Why a channel or a connection is closed.
+/// Why a channel or a connection is closed. It is boxed, so that a result fits in registers.
 #[derive(Debug)]
-pub(crate) struct Fault {
+pub(crate) struct Fault(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
     code: Code,
     method: MethodId,
     text: Box<str>,
@@ -58,7 +61,7 @@ impl Fault {
             .map(|character| if character.is_control() { '\u{fffd}' } else { character })
             .collect();
         text.truncate(text.floor_char_boundary(SHORT_BYTES));
-        Self { code, method: MethodId::NONE, text: text.into() }
+        Self(Box::new(Details { code, method: MethodId::NONE, text: text.into() }))
     }
 
     /// A 406, which is what RabbitMQ gives for most bad arguments.
@@ -81,17 +84,18 @@ impl Fault {
     }
 
     /// Names the method that is to blame.
-    pub fn during(self, method: MethodId) -> Self {
-        Self { method, ..self }
+    pub fn during(mut self, method: MethodId) -> Self {
+        self.0.method = method;
+        self
     }
 
     /// Whether it is a channel exception. All others end the connection (4.8.1).
     pub fn is_soft(&self) -> bool {
-        (400..500).contains(&(self.code as u16))
+        (400..500).contains(&(self.0.code as u16))
     }
 
     pub fn text(&self) -> &str {
-        &self.text
+        &self.0.text
     }
 
     /// Writes `channel.close`, or on channel 0 `connection.close`.
@@ -101,9 +105,9 @@ impl Fault {
             _ => MethodId::CHANNEL_CLOSE,
         };
         FrameWriter::method(out, channel, close)
-            .bytes(&(self.code as u16).to_be_bytes())
-            .short(self.text.as_bytes())
-            .bytes(&self.method.to_bytes())
+            .bytes(&(self.0.code as u16).to_be_bytes())
+            .short(self.0.text.as_bytes())
+            .bytes(&self.0.method.to_bytes())
             .end();
     }
 }

@@ -107,7 +107,10 @@ impl Index {
         if self.recent.len() == self.recent.capacity() {
             self.make_room(pages);
         }
-        self.recent.push_back(entry);
+        // `push_back` is not inlined, and would reload the entry from the stack in wider pieces
+        // than it was stored in. Such a load waits for all earlier stores, and those to the log miss
+        // the cache.
+        *self.recent.push_back_mut(Entry::default()) = entry;
     }
 
     /// The entry at `offset`. A page that is not cached is read on the caller's thread. If it is
@@ -117,18 +120,11 @@ impl Index {
     /// If the index does not hold `offset`.
     #[inline(always)]
     pub fn get(&self, offset: Offset, pages: &mut Pages) -> Result<Entry> {
-        if let Some(entry) = self.recent.get(offset.0.wrapping_sub(self.recent_first) as usize) {
-            return Ok(*entry);
-        }
-        if let Some(spilled) = &self.spilled
-            && let Hint { address, first, slot } = spilled.last_read.get()
-            && let Some(entries) = pages.cached(slot, address)
-            && let Some(entry) = entries.get(offset.0.wrapping_sub(first) as usize)
-            && offset.0 >= self.first
-        {
-            return Ok(*entry);
-        }
-        self.fetch(offset.0, pages)
+        // Both ways give a reference, so that the caller loads only the fields that it uses.
+        Ok(*match self.recent.get(offset.0.wrapping_sub(self.recent_first) as usize) {
+            Some(entry) => entry,
+            None => self.paged(offset.0, pages)?,
+        })
     }
 
     /// Forgets the entries below `floor`. Trim an index to its end before dropping it.
@@ -206,8 +202,21 @@ impl Index {
         self.recent_first += count as u64;
     }
 
+    #[inline(never)]
+    fn paged<'a>(&self, offset: u64, pages: &'a mut Pages) -> Result<&'a Entry> {
+        if let Some(spilled) = &self.spilled
+            && let Hint { address, first, slot } = spilled.last_read.get()
+            && let place = offset.wrapping_sub(first) as usize
+            && pages.cached(slot, address).is_some_and(|entries| place < entries.len())
+            && offset >= self.first
+        {
+            return Ok(&pages.cached(slot, address).expect("it was just found")[place]);
+        }
+        self.fetch(offset, pages)
+    }
+
     #[cold]
-    fn fetch(&self, offset: u64, pages: &mut Pages) -> Result<Entry> {
+    fn fetch<'a>(&self, offset: u64, pages: &'a mut Pages) -> Result<&'a Entry> {
         let held = self.first..self.end().0;
         assert!(held.contains(&offset), "offset {offset} is outside the index, {held:?}");
         let spilled = self.spilled.as_ref().expect("pages for the entries not in memory");
@@ -215,7 +224,7 @@ impl Index {
         let page = &spilled.pages[place];
         let (slot, entries) = pages.fetch(page, spilled.pages.get(place + LEAD_PAGES))?;
         spilled.last_read.set(Hint { address: page.address, first: page.first, slot });
-        Ok(entries[(offset - page.first) as usize])
+        Ok(&entries[(offset - page.first) as usize])
     }
 }
 

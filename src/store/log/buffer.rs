@@ -73,6 +73,19 @@ impl Buffer {
         self.length += bytes.len();
     }
 
+    /// Asks the processor for memory that the next few messages will fill. A buffer has left its
+    /// caches by the time that it is used again.
+    #[inline(always)]
+    pub fn look_ahead(&self) {
+        #[cfg(target_arch = "x86_64")]
+        for line in 16..20 {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            let address = self.base.wrapping_add(self.length + 64 * line).cast();
+            // SAFETY: a prefetch touches no memory, whatever its address, and x86-64 has SSE.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(address) }
+        }
+    }
+
     pub fn share(&self, range: Range<usize>) -> Bytes {
         assert!(range.start <= range.end && range.end <= self.length);
         Bytes::from_owner(Share { memory: self.memory.clone(), range })

@@ -83,6 +83,7 @@ impl Log {
     pub fn append_message(&mut self, message: &[u8]) -> Location {
         let position = self.reserve(Frame::MESSAGE_BYTES + message.len());
         let position = position + Frame::MESSAGE_BYTES as u64;
+        self.tail.current.buffer.look_ahead();
         self.tail.current.buffer.append(&Frame::before_message(message, position));
         self.tail.current.buffer.append(message);
         let location = Location { position: Position(position), length: message.len() as u32 };

@@ -29,7 +29,7 @@ impl Channel {
         }
         let method = Method::new(frame.payload)?;
         match method.id {
-            MethodId::PUBLISH => self.publish(frame.payload, method, rest, link, turn),
+            MethodId::PUBLISH => self.publish(frame.payload, rest, link, turn),
             MethodId::ACK | MethodId::NACK | MethodId::REJECT => {
                 self.settle(method, turn).map(|()| true)
             }

@@ -3,6 +3,9 @@
 //! A message whose frames are all at hand goes straight into the engine's batch. So does one of a
 //! single body frame, which is left in the input until it is whole; a look at it costs three frame
 //! prefixes. Any other message is taken frame by frame into a buffer that grows with the data.
+//!
+//! Publishers send runs to one exchange and key, and often with the same properties. A run's method
+//! is parsed once, and a head that repeats is copied.
 
 use braidmq_model::{Assurance, Command, Publish, Turn};
 
@@ -37,26 +40,36 @@ enum Ahead<'a> {
 impl Channel {
     /// See [`Channel::receive`].
     #[inline]
-    pub(super) fn publish<'a>(
+    pub(super) fn publish(
         &mut self,
         payload: &[u8],
-        method: Method<'a>,
-        rest: &mut &'a [u8],
+        rest: &mut &[u8],
         link: &mut Link,
         turn: &mut Turn<'_>,
     ) -> Result<bool, Fault> {
-        let method = PublishMethod::parse(method)?;
+        let method = PublishMethod::parse(Method::new(payload)?)?;
         match self.look_ahead(rest, link.frame_max) {
-            Ahead::Whole(header, mut body_frames, after) => {
-                *rest = after;
-                let publisher = self.publisher(link, turn);
-                let messages = &mut turn.commands.messages;
-                let start = messages.len();
-                header.store(method, publisher, messages)?;
-                while let Ok(Some(frame)) = Frame::take(&mut body_frames, link.frame_max) {
-                    messages.extend_from_slice(frame.payload);
+            Ahead::Whole(mut header, mut body_frames, mut after) => {
+                let (mut head, mut is_alike) = (0..0, false);
+                loop {
+                    *rest = after;
+                    let publisher = self.publisher(link, turn);
+                    let messages = &mut turn.commands.messages;
+                    let start = messages.len();
+                    if is_alike {
+                        messages.extend_from_within(head.clone());
+                    } else {
+                        header.store(method, publisher, messages)?;
+                        head = start..messages.len();
+                    }
+                    while let Ok(Some(frame)) = Frame::take(&mut body_frames, link.frame_max) {
+                        messages.extend_from_slice(frame.payload);
+                    }
+                    self.submit(start, method.mandatory, turn);
+                    let Some(next) = self.repeat(payload, after, link.frame_max) else { break };
+                    is_alike = next.0.has_properties_of(header);
+                    (header, body_frames, after) = next;
                 }
-                self.submit(start, method.mandatory, turn);
             }
             Ahead::Little => return Ok(false),
             Ahead::Other => {
@@ -65,6 +78,25 @@ impl Channel {
             }
         }
         Ok(true)
+    }
+
+    /// The content of the publish at the front of `input`, if it is whole and its method has this
+    /// `payload` too.
+    #[inline(always)]
+    fn repeat<'a>(
+        &self,
+        payload: &[u8],
+        mut input: &'a [u8],
+        frame_max: usize,
+    ) -> Option<(ContentHeader<'a>, &'a [u8], &'a [u8])> {
+        let frame = Frame::take(&mut input, frame_max).ok()??;
+        if (frame.kind, frame.channel) != (frame::METHOD, self.id) || frame.payload != payload {
+            return None;
+        }
+        match self.look_ahead(input, frame_max) {
+            Ahead::Whole(header, body_frames, after) => Some((header, body_frames, after)),
+            Ahead::Little | Ahead::Other => None,
+        }
     }
 
     #[inline(always)]

@@ -95,6 +95,12 @@ impl<'a> ContentHeader<'a> {
         Ok(Self { body_bytes: size as usize, flags: Flags(flags), fields })
     }
 
+    /// Whether only the sizes of their bodies may differ.
+    #[inline(always)]
+    pub fn has_properties_of(self, other: Self) -> bool {
+        self.flags.0 == other.flags.0 && self.fields == other.fields
+    }
+
     /// Appends the head of the message to `out`; its body is to follow. A fault appends nothing.
     #[inline(always)]
     pub fn store(

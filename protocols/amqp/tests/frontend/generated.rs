@@ -24,6 +24,27 @@ fn any_split_of_any_input_gives_the_same_result() {
 }
 
 #[test]
+fn a_run_of_publishes_is_stored_as_each_would_be_alone() {
+    for seed in 0..200 {
+        let rng = &mut Rng::with_seed(seed);
+        let (keys, kinds) = ([word(rng), word(rng)], [(); 2].map(|()| properties(rng, &KEPT)));
+        let mut choice = [0, 0];
+        let sent = [(); 12].map(|()| {
+            choice = choice.map(|last| if rng.u8(..3) == 0 { 1 - last } else { last });
+            publish("x", &keys[choice[0]], kinds[choice[1]].clone(), &bytes(rng, 100))
+        });
+        let (mut alone, mut together) = (Rig::open(), Rig::open());
+        together.feed(&sent.concat());
+        let commands = together.take_commands();
+        assert_eq!(commands.len(), sent.len());
+        for (command, frames) in commands.iter().zip(&sent) {
+            let Command::Publish(publish) = command else { panic!("{command:?}") };
+            assert_eq!(together.message(publish), alone.store(frames), "seed {seed}");
+        }
+    }
+}
+
+#[test]
 fn what_an_amqp_client_sent_comes_out_byte_for_byte() {
     let mut rig = Rig::open().consuming();
     for seed in 0..2000 {
