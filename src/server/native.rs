@@ -38,7 +38,7 @@ pub(super) async fn serve(
     let rocketmq = braidmq_rocketmq::Service::new(links.clone());
     let routes = service::routes(links).await.add_service(rocketmq.route()).prepare();
     // The short way wants RocketMQ's own headers, which a page cannot send either.
-    let services = rocketmq.before(InterceptedService::new(routes, refuse_pages));
+    let services = rocketmq.before(InterceptedService::new(service::bounded(routes), refuse_pages));
     let incoming = Seated::incoming(listener, &seats).map(Ok::<_, Infallible>);
     let server = service::server().serve_with_incoming_shutdown(services, incoming, stopped(stop));
     let mut server = tokio::spawn(server);

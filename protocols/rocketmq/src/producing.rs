@@ -5,8 +5,8 @@
 
 use braidmq_grpc::protobuf::Fields;
 use braidmq_model::{
-    self as model, ChannelId, MessageId, Prepare, Receipt, Reply, Request, TimerId, Timestamp,
-    TopicRequest, TransactionRequest, TransactionState,
+    self as model, ChannelId, Envelope, MessageId, Prepare, Receipt, Reply, Request, TimerId,
+    Timestamp, TopicRequest, TransactionRequest, TransactionState,
 };
 
 use crate::connection::{Fault, Pending};
@@ -23,26 +23,35 @@ const MESSAGES: u32 = 1;
 
 /// A message that is with the engine.
 enum Storing {
-    Published(Pending<Receipt>),
+    /// With the time at which it is due, if it is delayed.
+    Published(Pending<Receipt>, Option<Timestamp>),
     /// With the id of its transaction.
     Prepared(Pending<Reply>, String),
 }
 
-/// Stores the messages of a send. If any is malformed, none is stored.
-pub async fn send(session: &Session, encoded: &[u8], now: Timestamp) -> SendAnswer {
-    let messages = match read(encoded, now) {
-        Ok(messages) => messages,
-        Err(status) => return SendAnswer { status: Some(status), entries: Vec::new() },
-    };
-    let storing: Vec<_> = messages.iter().map(|message| store(session, message)).collect();
-    let mut entries = Vec::with_capacity(messages.len());
-    for (message, storing) in messages.iter().zip(storing) {
-        let mut entry = Entry { message_id: message.id.into(), ..Entry::default() };
-        let outcome = finish(message, storing, &mut entry).await;
-        entries.push(Entry { status: Some(Status::of(outcome)), ..entry });
+/// Hands the messages of a send to the engine at once, and answers when they are stored. If any is
+/// malformed, none is stored.
+pub fn send(
+    session: &Session,
+    encoded: &[u8],
+    now: Timestamp,
+) -> impl Future<Output = SendAnswer> + use<> {
+    let begin = |message: &Sent<'_>| (message.id.to_owned(), store(session, message));
+    let storing = read(encoded, now).map(|messages| Vec::from_iter(messages.iter().map(begin)));
+    async move {
+        let storing = match storing {
+            Ok(storing) => storing,
+            Err(status) => return SendAnswer { status: Some(status), entries: Vec::new() },
+        };
+        let mut entries = Vec::with_capacity(storing.len());
+        for (message_id, storing) in storing {
+            let mut entry = Entry { message_id, ..Entry::default() };
+            entry.status = Some(Status::of(finish(storing, &mut entry).await));
+            entries.push(entry);
+        }
+        let status = Status::of_all(entries.iter().map(|entry| &entry.status));
+        SendAnswer { status: Some(status), entries }
     }
-    let status = Status::of_all(entries.iter().map(|entry| &entry.status));
-    SendAnswer { status: Some(status), entries }
 }
 
 fn read(encoded: &[u8], now: Timestamp) -> Outcome<Vec<Sent<'_>>> {
@@ -62,7 +71,9 @@ fn read(encoded: &[u8], now: Timestamp) -> Outcome<Vec<Sent<'_>>> {
 
 fn store(session: &Session, message: &Sent<'_>) -> Result<Storing, Fault> {
     if message.kind != MessageType::Transaction {
-        return session.connection.publish(|out| message.put(out)).map(Storing::Published);
+        let Envelope { time, delay_ms, .. } = message.envelope;
+        let receipt = session.connection.publish(|out| message.put(out))?;
+        return Ok(Storing::Published(receipt, (delay_ms > 0).then(|| time.after(delay_ms))));
     }
     let id = message.transaction_id(&session.name);
     let (channel, _) = session.connection.open()?;
@@ -83,10 +94,10 @@ fn store(session: &Session, message: &Sent<'_>) -> Result<Storing, Fault> {
     Ok(Storing::Prepared(reply, id))
 }
 
-async fn finish(message: &Sent<'_>, storing: Result<Storing, Fault>, entry: &mut Entry) -> Outcome {
+async fn finish(storing: Result<Storing, Fault>, entry: &mut Entry) -> Outcome {
     let status = |fault: Fault| fault.status(Code::TopicNotFound, Code::IllegalTopic);
-    let Receipt { id, outcome, .. } = match storing.map_err(status)? {
-        Storing::Published(receipt) => receipt.get().await.map_err(status)?,
+    let (Receipt { id, outcome, .. }, due) = match storing.map_err(status)? {
+        Storing::Published(receipt, due) => (receipt.get().await.map_err(status)?, due),
         Storing::Prepared(reply, id) => {
             // On success the producer would do its own part, for a message that nobody will get.
             if let Reply::Transaction(TransactionState::RolledBack) =
@@ -103,9 +114,8 @@ async fn finish(message: &Sent<'_>, storing: Result<Storing, Fault>, entry: &mut
         return Err(Status::new(Code::TooManyRequests, "a queue that the message goes to is full"));
     }
     entry.offset = id.0 as i64;
-    if message.envelope.delay_ms > 0 {
-        let due = message.envelope.time.after(message.envelope.delay_ms);
-        entry.recall_handle = format!("{:x}-{:x}-{}", due.0, id.0, message.id);
+    if let Some(due) = due {
+        entry.recall_handle = format!("{:x}-{:x}-{}", due.0, id.0, entry.message_id);
     }
     Ok(())
 }

@@ -6,8 +6,9 @@
 
 use std::convert::Infallible;
 use std::future::ready;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use bytes::{BufMut, Bytes};
 use http_body::Frame;
@@ -68,10 +69,7 @@ where
         else {
             return Self::pass_on(&mut self.usual, call);
         };
-        // Whoever takes the body over polls it again, with a waker that works.
-        let mut context = Context::from_waker(std::task::Waker::noop());
-        let body = std::pin::Pin::new(call.body_mut());
-        let Poll::Ready(Some(first)) = http_body::Body::poll_frame(body, &mut context) else {
+        let Poll::Ready(Some(first)) = next_frame(call.body_mut()) else {
             return Self::pass_on(&mut self.usual, call);
         };
         let Some(request) = first.as_ref().ok().and_then(Frame::data_ref).and_then(whole_message)
@@ -80,14 +78,21 @@ where
             let call = call.map(|rest| Body::new(StreamBody::new(rejoin(rest))));
             return Self::pass_on(&mut self.usual, call);
         };
-        let mut rest = call.into_body();
+        // A request that is dropped before its end would be reset.
+        let rest = next_frame(call.body_mut()).is_pending().then(|| call.into_body());
+        let answer = producing::send(&session, &request, now);
         Box::pin(async move {
-            // A request that is dropped before its end would be reset.
-            rest.frame().await;
-            let answer = producing::send(&session, &request, now).await;
-            Ok(respond(&answer))
+            if let Some(mut rest) = rest {
+                rest.frame().await;
+            }
+            Ok(respond(&answer.await))
         })
     }
+}
+
+/// What has arrived already. Whoever waits for more polls again, with a waker that works.
+fn next_frame(body: &mut Body) -> Poll<Option<Result<Frame<Bytes>, tonic::Status>>> {
+    http_body::Body::poll_frame(Pin::new(body), &mut Context::from_waker(Waker::noop()))
 }
 
 /// The message, if `data` is just one that is not compressed: a zero, its length, and its bytes.

@@ -24,8 +24,7 @@ use tonic::codegen::http;
 use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::{Request, Response, Status, Streaming};
-use tower::layer::util::{Identity, Stack};
-use tower::util::MapRequestLayer;
+use tower::util::MapRequest;
 
 use self::budget::Budget;
 pub use self::consume::Member;
@@ -41,11 +40,9 @@ const STREAMS_PER_CONNECTION: u32 = 1024;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
 type Call = http::Request<Body>;
-type Layers<F> = Stack<MapRequestLayer<F>, Identity>;
 
 /// An HTTP/2 server that is tuned for the streams, and that finds dead clients by pinging them.
-pub fn server() -> Server<Layers<impl Fn(Call) -> Call + Clone + Send + Sync + 'static>> {
-    let budget = Budget::default();
+pub fn server() -> Server {
     Server::builder()
         .initial_stream_window_size(limits::HTTP2_WINDOW_BYTES)
         .initial_connection_window_size(4 * limits::HTTP2_WINDOW_BYTES)
@@ -53,7 +50,14 @@ pub fn server() -> Server<Layers<impl Fn(Call) -> Call + Clone + Send + Sync + '
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(Duration::from_millis(LOGIN_MS)))
-        .layer(MapRequestLayer::new(move |call: Call| call.map(|body| budget.watch(body))))
+}
+
+/// Bounds the memory and the time that requests for `routes` take while they arrive.
+pub fn bounded<S>(
+    routes: S,
+) -> MapRequest<S, impl Fn(Call) -> Call + Clone + Send + Sync + use<S>> {
+    let budget = Budget::default();
+    MapRequest::new(routes, move |call: Call| call.map(|body| budget.watch(body)))
 }
 
 /// All of the protocol's services. Other gRPC services on the port can be added to them.
