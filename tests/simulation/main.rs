@@ -28,6 +28,9 @@ const USUAL_SEEDS: Range<u64> = 0..40;
 /// For what the usual seeds happen not to reach.
 const FURTHER_SEEDS: Range<u64> = 40..200;
 
+/// Each reaches a rare state that the usual seeds do not.
+const RARE_SEEDS: [u64; 1] = [2998];
+
 /// `FROM..TO`, or one seed.
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var(SEEDS) else { return USUAL_SEEDS };
@@ -66,6 +69,13 @@ fn promises_hold_through_every_fault() {
             let reached = outcome(World::new(seed));
             tally.merge(&reached.unwrap_or_else(|text| panic!("{SEEDS}={seed}: {text}")));
         }
+    }
+}
+
+#[test]
+fn promises_hold_in_rare_states() {
+    for seed in RARE_SEEDS {
+        outcome(World::new(seed)).unwrap_or_else(|text| panic!("{SEEDS}={seed}: {text}"));
     }
 }
 

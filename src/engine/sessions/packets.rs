@@ -5,6 +5,7 @@ use braidmq_model::{ChannelId, ConnectionId, Event, Packet, Qos, Step, Verdict};
 use crate::engine::groups::Ending;
 use crate::engine::state::{PACKET_IDS, Record, SessionId, SessionRecord};
 use crate::engine::{Core, DropReason, Stored};
+use crate::store::Location;
 
 impl Core {
     /// The latest delivery that took a packet id.
@@ -63,6 +64,11 @@ impl Core {
         Some((number, step))
     }
 
+    fn is_lost(&self, session: SessionId, number: u64) -> bool {
+        let flight = self.state.sessions[session].flights.get(number);
+        flight.is_some_and(|flight| flight.message == Location::LOST)
+    }
+
     fn finish_one(
         &mut self,
         connection: ConnectionId,
@@ -107,6 +113,10 @@ impl Core {
             | (Step::Acknowledge, Some((_, Step::Acknowledge)))
             | (Step::Refuse, Some((_, Step::Receive)))
             | (Step::Complete, Some((_, Step::Complete))) => {
+                return self.finish_one(connection, session, id, Verdict::Acknowledge);
+            }
+            // Its index page decayed as it was being sent, and with that went its QoS.
+            (Step::Acknowledge, Some((number, Step::Receive))) if self.is_lost(session, number) => {
                 return self.finish_one(connection, session, id, Verdict::Acknowledge);
             }
             (Step::TooLarge, _) => {
