@@ -72,6 +72,7 @@ impl Intake {
 impl Core {
     pub fn execute_commands(&mut self) -> Stored {
         while let Some(mut input) = self.intake.inputs.pop_front() {
+            self.memory.busy_at = self.now;
             while input.next < input.list.len() {
                 if !self.takes_commands() {
                     self.intake.inputs.push_front(input);

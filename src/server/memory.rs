@@ -33,11 +33,15 @@ impl MemoryGauge for Resident {
         self.read(|process| Some(process.memory())).unwrap_or(0)
     }
 
-    /// mimalloc returns freed pages only in the course of later work, of which a broker that holds
-    /// its publishers back may have none. And it returns only whole huge pages unless told otherwise.
+    /// mimalloc returns freed pages only in the course of later work, of which a broker that is idle
+    /// or holds its publishers back may have none. And it returns only whole huge pages unless told
+    /// otherwise.
     fn give_back(&self) {
-        mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, SMALLEST_RETURN_KIB);
+        let option = mimalloc::sys::mi_option_arena_purge_min_size;
+        let usual = mimalloc::option_get(option);
+        mimalloc::option_set(option, SMALLEST_RETURN_KIB);
         mimalloc::collect(true);
+        mimalloc::option_set(option, usual);
     }
 }
 

@@ -29,6 +29,10 @@ use super::{Core, limits};
 const MARGIN_PERCENT: u64 = 5;
 /// How often, under pressure, freed memory is given back and its users are counted.
 const REVIEW_INTERVAL_MS: u64 = 1_000;
+/// A broker that has had no command for so long gives back what it has freed, if it has grown by
+/// so much since it last did.
+const IDLE_MS: u64 = 500;
+const GROWTH_BYTES: u64 = 2 << 20;
 /// A user is among the largest if it has a quarter of the very largest, and this part of the budget.
 const LARGE_DIVISOR: u64 = 16;
 const NAMED_USERS: usize = 5;
@@ -69,6 +73,10 @@ pub struct MemoryFacts {
 #[derive(Default)]
 pub struct Memory {
     used_bytes: u64,
+    /// The least that was used since memory was last given back.
+    least_bytes: u64,
+    /// When the latest command came.
+    pub busy_at: Timestamp,
     pub pressure: Pressure,
     short_since: Option<Timestamp>,
     reviewed_at: Timestamp,
@@ -113,9 +121,15 @@ impl Core {
         let mut used = gauge.used_bytes();
         let is_due = self.now.0.abs_diff(self.memory.reviewed_at.0) >= REVIEW_INTERVAL_MS;
         let reviews = judge(used) > before || (is_due && before > Pressure::Calm);
-        if reviews {
+        let is_idle = self.now.0.abs_diff(self.memory.busy_at.0) >= IDLE_MS;
+        if reviews || (is_idle && used >= self.memory.least_bytes + GROWTH_BYTES) {
             gauge.give_back();
-            (used, self.memory.reviewed_at) = (gauge.used_bytes(), self.now);
+            used = gauge.used_bytes();
+            self.memory.least_bytes = used;
+        }
+        self.memory.least_bytes = self.memory.least_bytes.min(used);
+        if reviews {
+            self.memory.reviewed_at = self.now;
         }
         let pressure = judge(used);
         if pressure == Pressure::Calm {

@@ -114,6 +114,20 @@ fn an_open_transaction_goes_on_to_its_commit_while_new_ones_wait() {
 }
 
 #[test]
+fn freed_memory_goes_back_once_commands_stop() {
+    let mut rig = Rig::with_budget(1 << 30);
+    let id = rig.client();
+    rig.dial.freed_percent.store(1000, Ordering::Relaxed);
+    for token in 0..30 {
+        rig.publish(id, to("a"), token..token + 1);
+        rig.wait(100);
+    }
+    assert_eq!(rig.dial.freed_percent.load(Ordering::Relaxed), 1000);
+    rig.wait(2000);
+    assert_eq!(rig.dial.freed_percent.load(Ordering::Relaxed), 0);
+}
+
+#[test]
 fn memory_that_is_merely_not_given_back_holds_nobody() {
     let mut rig = Rig::new();
     let id = rig.client();

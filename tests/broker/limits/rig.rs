@@ -42,8 +42,13 @@ pub struct Rig {
 impl Rig {
     /// With the queues `a` and `b`.
     pub fn new() -> Self {
+        Self::with_budget(BUDGET_BYTES)
+    }
+
+    /// The dial still counts in percent of the usual budget.
+    pub fn with_budget(bytes: u64) -> Self {
         let dial = Arc::new(Dial::default());
-        let memory = Some(MemoryBudget { bytes: BUDGET_BYTES, gauge: dial.clone() });
+        let memory = Some(MemoryBudget { bytes, gauge: dial.clone() });
         let settings = Settings { memory, store: Options::tiny(), ..Settings::default() };
         let mut inside = Inside::with(Arc::new(FaultyDisk::new(1)), settings);
         let operator = inside.arrive(None);
