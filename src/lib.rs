@@ -4,6 +4,7 @@
 
 pub mod access;
 mod admin;
+mod bridge;
 pub mod cli;
 pub mod cluster;
 pub mod engine;

@@ -50,6 +50,7 @@ facts! {
     TopicFacts: "topic", topics;
     GroupFacts: "group", groups;
     PolicyFacts: "policy", policies;
+    BridgeFacts: "bridge", bridges;
     ConnectionFacts: "connection", connections;
     SessionFacts: "session", sessions;
 }

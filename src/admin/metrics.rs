@@ -13,8 +13,9 @@ use super::call::{Call, Tag};
 use super::fault::Outcome;
 use super::output::Text;
 use super::routes::Routes;
+use crate::bridge::{self, State};
 use crate::cluster::Status;
-use crate::engine::inspect::{GroupFacts, QueueFacts, Vitals};
+use crate::engine::inspect::{BridgeFacts, GroupFacts, QueueFacts, Vitals};
 use crate::engine::{DropReason, Shortage};
 
 /// How many queues, and how many groups, get series of their own.
@@ -55,6 +56,8 @@ async fn scrape(mut call: Call) -> Outcome<Text> {
     };
     let queues = call.fold(&scope, Largest(BTreeMap::new()), note_queue).await?;
     let groups = call.fold(&scope, Largest(BTreeMap::new()), note_group).await?;
+    let bridges = call.collect::<BridgeFacts>(&scope).await?.into_iter();
+    let bridges: Vec<_> = bridges.map(|it| (call.admin.bridges.status(&it), it)).collect();
     let vitals = call.admin.look(|inspector| inspector.vitals()).await?;
     let status = call.admin.cluster.as_ref().map(|cluster| cluster.status());
     let reports = call.admin.look(|inspector| inspector.reports()).await?;
@@ -67,6 +70,7 @@ async fn scrape(mut call: Call) -> Outcome<Text> {
             record_totals(&vitals, &census);
             record_holds(&vitals);
             record_named(&queues, &groups);
+            bridges.iter().for_each(record_bridge);
         })
     })
     .await)
@@ -204,6 +208,28 @@ fn record_named(queues: &Largest<[u64; 3]>, groups: &Largest<[u64; 4]>) {
         level("group_retrying", "A group's messages that wait for a retry.", labels, retrying);
         level("group_dead_letters", "A group's dead letters.", labels, dead_letters);
         level("group_members", "A group's connected members.", labels, members);
+    }
+}
+
+fn record_bridge((status, facts): &(bridge::Status, BridgeFacts)) {
+    let names = [("vhost", label(&facts.vhost)), ("bridge", label(&facts.name))];
+    let is_up = matches!(status.state, State::Running | State::Blocked);
+    level("bridge_up", "1 while a bridge is connected.", &names, is_up.into());
+    let is_blocked = status.state == State::Blocked;
+    level("bridge_blocked", "1 while a side takes no messages.", &names, is_blocked.into());
+    count("bridge_connects", "How often a bridge has connected.", &names, status.connects);
+    for (direction, figures) in [("out", status.out), ("in", status.inward)] {
+        let Some(bridge::Figures { lag, forwarded, skipped, dead_lettered }) = figures else {
+            continue;
+        };
+        let labels = [&names[..], &[("direction", direction.into())]].concat();
+        level("bridge_lag", "Messages that a bridge has yet to move.", &labels, lag);
+        for (outcome, value) in
+            [("forwarded", forwarded), ("skipped", skipped), ("dead_lettered", dead_lettered)]
+        {
+            let labels = [&labels[..], &[("outcome", outcome.into())]].concat();
+            count("bridge_messages", "Messages that a bridge is done with.", &labels, value);
+        }
     }
 }
 

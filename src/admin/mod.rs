@@ -31,6 +31,7 @@ use tokio::sync::Semaphore;
 
 use self::console::tickets::{self, Tickets};
 use self::routes::Routes;
+use crate::bridge::Board;
 use crate::cluster::Cluster;
 use crate::server::{Desk, Lookout};
 
@@ -42,6 +43,7 @@ struct Admin {
     desk: Desk,
     lookout: Lookout,
     cluster: Option<Arc<Cluster>>,
+    bridges: Arc<Board>,
     lists: Semaphore,
     /// A password takes 19 MiB to hash, so they take turns.
     hashing: Semaphore,
@@ -52,12 +54,26 @@ struct Admin {
 }
 
 /// Every path of the HTTP listener. Each request must carry its client's address as an extension.
-pub fn router(desk: Desk, lookout: Lookout, cluster: Option<Arc<Cluster>>) -> Router {
+pub fn router(
+    desk: Desk,
+    lookout: Lookout,
+    cluster: Option<Arc<Cluster>>,
+    bridges: Arc<Board>,
+) -> Router {
     let (lists, hashing) = (Semaphore::new(MOST_LISTS), Semaphore::new(1));
     let (traces, questions) = (Semaphore::new(2), Arc::new(Semaphore::new(2)));
     let tickets = Tickets::default();
-    let admin =
-        Arc::new(Admin { desk, lookout, cluster, lists, hashing, traces, questions, tickets });
+    let admin = Arc::new(Admin {
+        desk,
+        lookout,
+        cluster,
+        bridges,
+        lists,
+        hashing,
+        traces,
+        questions,
+        tickets,
+    });
     let mut routes = Routes::new(admin.clone());
     health::add(&mut routes);
     metrics::add(&mut routes);

@@ -38,6 +38,8 @@ pub fn start(level: Level, format: Format) {
     // Raft warns of each call to a node that is down. The cluster logs what matters of that.
     let raft = if level == LevelFilter::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF };
     let filter = filter.with_target("openraft", raft);
+    // A bridge logs what matters of its connections, without their secrets.
+    let filter = filter.with_target("lapin", LevelFilter::OFF);
     let log =
         tracing_subscriber::registry().with(filter.with_default(level.min(LevelFilter::WARN)));
     let lines = tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false);

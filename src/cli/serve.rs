@@ -117,6 +117,9 @@ pub struct Flags {
     /// Whether traffic is measured for the hourly reports
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value_t = true)]
     reports: bool,
+    /// A TOML file with a table for each bridge to another broker. It is read again when it changes
+    #[arg(long, value_name = "FILE")]
+    bridges: Option<PathBuf>,
 
     /// Be a node of a cluster, which the other nodes reach at this address
     #[arg(long, value_name = "ADDR", value_parser = node, requires_all = ["peers", "cluster_secret"])]
@@ -227,6 +230,7 @@ impl Flags {
             most_connections: self.max_connections.map(|count| count.get() as usize),
             longest_keep_alive_s: self.max_keep_alive,
             keeps_reports: self.reports,
+            bridges: self.bridges,
             engine: Settings {
                 auto_create_topics: self.auto_create_topics,
                 longest_session_expiry_s: self.max_session_expiry,

@@ -49,6 +49,8 @@ pub struct Belongings {
     pub exclusive: HashSet<TopicId>,
     /// What its client says of itself.
     pub introduction: Box<[u8]>,
+    /// The bridge whose connection it is.
+    pub bridge: Option<Name>,
 }
 
 #[derive(Default)]
@@ -218,10 +220,15 @@ impl Core {
     ) -> Refusable<VhostId> {
         let found = self.authorize_entry(id, vhost, connect)?;
         self.count_entry(id, found, connect)?;
-        let connection = &mut self.connections[id];
-        (connection.vhost, connection.since) = (Some(found), self.now);
-        connection.credit += i64::from(INITIAL_CREDIT_BYTES);
+        self.let_in(id, found);
         Ok(found)
+    }
+
+    /// Admits a connection that has been judged.
+    pub fn let_in(&mut self, id: ConnectionId, vhost: VhostId) {
+        let connection = &mut self.connections[id];
+        (connection.vhost, connection.since) = (Some(vhost), self.now);
+        connection.credit += i64::from(INITIAL_CREDIT_BYTES);
     }
 
     pub fn add_credit(&mut self, id: ConnectionId, bytes: u32) {

@@ -168,7 +168,14 @@ impl Core {
                 self.admit(connection, vhost, None).and_then(|_| Answer::at_once(Reply::Done))
             }
             (Request::Connect(connect), None) => self.connect(connection, connect),
-            (Request::Open { .. } | Request::Connect(_), Some(_)) | (_, None) => return Ok(()),
+            (Request::OpenAsBridge { vhost, bridge }, None) => {
+                self.open_as_bridge(caller, vhost, bridge.as_ref())
+            }
+            (
+                Request::Open { .. } | Request::Connect(_) | Request::OpenAsBridge { .. },
+                Some(_),
+            )
+            | (_, None) => return Ok(()),
             (Request::OpenChannel, _) => self.count_channel(caller).and_then(|()| {
                 self.connections.channel(caller);
                 Answer::at_once(Reply::Done)
@@ -187,6 +194,7 @@ impl Core {
             (Request::Topic(request), _) => self.topic_request(caller, request),
             (Request::Oversight(request), _) => self.oversight_request(caller, request),
             (Request::Settings(request), _) => self.settings_request(caller, request),
+            (Request::Bridge(request), _) => self.bridge_request(caller, request),
             (Request::Transaction(request), _) => self.transaction_request(caller, request),
         };
         if let Some(watch) = watch {

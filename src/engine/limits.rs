@@ -77,6 +77,8 @@ pub const SUBJECT_RULES: usize = 1000;
 
 /// The most policies of a virtual host, with its operator policies.
 pub const POLICIES: usize = 1000;
+/// The most bridges of all virtual hosts together.
+pub const BRIDGES: usize = 1000;
 /// The most entries that the audit trail keeps about each kind of thing.
 pub const AUDIT_ENTRIES: usize = 2000;
 /// The most bytes of names and values that those have together.

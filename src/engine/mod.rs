@@ -11,6 +11,7 @@ mod access;
 mod alarms;
 mod answer;
 mod audit;
+mod bridges;
 mod collections;
 mod connections;
 mod counters;

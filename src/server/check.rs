@@ -7,6 +7,7 @@ use crate::access::Tokens;
 /// Loads the files that `config` names. A broker may be running on its ports and its folder.
 pub fn check(config: &Config) -> Result<(), String> {
     config.tokens.clone().map(Tokens::open).transpose()?;
+    config.bridges.as_deref().map(crate::bridge::file::read).transpose()?;
     if let Some(settings) = &config.tls {
         Material::load(settings)?.check_expiry(settings)?;
     }

@@ -123,6 +123,9 @@ impl Server {
         self.to_engine.send_replace(to_engine.clone());
         let (mut course, mut driver) = (JoinSet::new(), JoinSet::new());
         self.begin(duty, (inbox, ports), &mut course, &mut driver)?;
+        if leads {
+            front.bridges.start();
+        }
         self.router.send_replace(Some(front.router.clone()));
         on_open();
 

@@ -29,6 +29,8 @@ pub struct Config {
     pub tokens: Option<TokenSettings>,
     /// Whether traffic is measured, and reports of it are kept.
     pub keeps_reports: bool,
+    /// The file of bridges, if there is one.
+    pub bridges: Option<PathBuf>,
     /// The cluster that it is a node of, if any.
     pub cluster: Option<crate::cluster::Settings>,
     /// The engine's settings. The server fills in the number of workers.

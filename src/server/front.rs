@@ -2,6 +2,7 @@
 
 use std::io;
 use std::num::NonZero;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use super::worker::{self, Newcomer, Protocol};
 use super::{
     Clock, Config, Desk, EnginePort, FromEngine, Lookout, Origin, Service, ToEngine, http, native,
 };
+use crate::bridge::Supervisor;
 use crate::cluster::Cluster;
 
 /// How long the workers get to end their connections.
@@ -34,12 +36,15 @@ pub struct Layout {
     mqtt: Protocol,
     origins: Vec<Origin>,
     memory_bytes: u64,
+    bridge_file: Option<PathBuf>,
 }
 
 /// A front that is open. If the engine's side of its ports is dropped, its connections end.
 pub struct Front {
     /// The HTTP API.
     pub router: Router,
+    /// They are to be started if the engine is in this process.
+    pub bridges: Supervisor,
     listeners: JoinSet<()>,
     workers: JoinSet<()>,
     entrances: Vec<mpsc::Sender<Newcomer>>,
@@ -66,6 +71,7 @@ impl Layout {
             },
             origins: config.origins.clone(),
             memory_bytes: config.engine.memory_bytes(),
+            bridge_file: config.bridges.clone(),
         }
     }
 
@@ -86,7 +92,10 @@ impl Layout {
             native::hub(ports.pop().expect("a port for HTTP"), None, stopping.clone());
         workers.spawn(hub);
         let lookout = Lookout { to_engine: to_engine.clone(), clock: self.clock.clone() };
-        let router = crate::admin::router(Desk(links), lookout, cluster.clone());
+        let file = self.bridge_file.clone();
+        let bridges = Supervisor::new(links.clone(), lookout.clone(), file, self.cores);
+        let router =
+            crate::admin::router(Desk(links), lookout, cluster.clone(), bridges.board.clone());
 
         let mut native_port = ports.pop();
         let input_bytes = self.memory_bytes / 4 / ports.len() as u64;
@@ -121,7 +130,7 @@ impl Layout {
             let door = Door { protocol, websocket };
             listeners.spawn(door.serve(socket, self.seats.clone(), entrances.clone()));
         }
-        Ok((Front { router, listeners, workers, entrances, stop }, from_engine))
+        Ok((Front { router, bridges, listeners, workers, entrances, stop }, from_engine))
     }
 }
 
@@ -135,6 +144,7 @@ impl Front {
     /// Stops listening, and then ends the connections.
     pub async fn close(mut self) {
         self.listeners.shutdown().await;
+        self.bridges.stop().await;
         drop(self.entrances);
         self.stop.send_replace(true);
         if tokio::time::timeout(STOPPING, self.workers.join_all()).await.is_err() {

@@ -16,6 +16,7 @@ use super::front::{Layout, STOPPING};
 use super::listener::{self, Listener};
 use super::{Clock, Config, Endpoint, ToEngine, clustered, driver, threads};
 use crate::access::{FIRST_USER, Tokens, Verifier, write_first_password};
+use crate::bridge;
 use crate::cluster::{ClusterError, belongs_to_cluster};
 use crate::engine::{Engine, Settings};
 use crate::reports::Reports;
@@ -27,6 +28,9 @@ pub enum ServeError {
     /// The keys for tokens or for TLS cannot be read.
     #[error("{0}")]
     Keys(String),
+    /// The file of bridges has a fault.
+    #[error("{0}")]
+    Bridges(String),
     /// The first administrator's password cannot be stored.
     #[error("cannot write the first password to {}: {cause}", path.display())]
     FirstPassword {
@@ -69,6 +73,7 @@ pub enum ServeError {
 
 /// Runs a broker until SIGINT or SIGTERM. `announce` is called once clients can connect.
 pub fn run(config: Config, announce: impl FnOnce(&[Endpoint])) -> Result<(), ServeError> {
+    config.bridges.as_deref().map(bridge::file::read).transpose().map_err(ServeError::Bridges)?;
     match config.cluster.clone() {
         Some(cluster) => threads::runtime()?.block_on(clustered::serve(config, cluster, announce)),
         None => threads::runtime()?.block_on(serve(config, announce)),
@@ -96,6 +101,11 @@ async fn serve(config: Config, announce: impl FnOnce(&[Endpoint])) -> Result<(),
         (layout.open(sockets, &to_engine, None)?, JoinSet::new());
     let driving = driver::drive(engine, layout.clock.clone(), inbox, ports, verifier, None);
     layout.placement.start(&mut drivers, "engine", driving)?;
+    front.bridges.start();
+    if config.bridges.is_some() {
+        // The file's bridges collect all that is published once the broker is ready.
+        front.bridges.board.refresh().await;
+    }
     announce(&endpoints);
 
     tokio::select! {

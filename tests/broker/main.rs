@@ -4,6 +4,7 @@ mod access;
 mod admin;
 mod amqp;
 mod bench;
+mod bridge;
 mod cluster;
 pub mod harness;
 

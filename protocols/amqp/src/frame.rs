@@ -163,7 +163,7 @@ impl<'a> FrameWriter<'a> {
 
 /// As many whole characters of `text` as a short string holds.
 #[inline]
-fn cut_short(text: &[u8]) -> &[u8] {
+pub(crate) fn cut_short(text: &[u8]) -> &[u8] {
     if text.len() <= SHORT_BYTES {
         return text;
     }

@@ -15,5 +15,6 @@ mod login;
 pub mod management;
 mod method;
 mod names;
+pub mod relay;
 
 pub use connection::Connection;

@@ -5,6 +5,7 @@
 //! arrive in order, each only once the state that it vouches for is on disk.
 
 mod access;
+mod bridges;
 mod command;
 mod consuming;
 mod event;
@@ -28,6 +29,7 @@ mod transactions;
 mod value;
 
 pub use access::*;
+pub use bridges::*;
 pub use command::*;
 pub use consuming::*;
 pub use event::*;

@@ -47,6 +47,16 @@ pub enum Request {
     Oversight(OversightRequest),
     /// Policies and overrides.
     Settings(SettingsRequest),
+    /// Bridges to other brokers.
+    Bridge(crate::BridgeRequest),
+    /// Admits a connection of the broker's own, in place of a login and [`Open`](Self::Open).
+    OpenAsBridge {
+        /// The virtual host to work in.
+        vhost: String,
+        /// The name and revision of the bridge whose owner's permissions it gets. With none,
+        /// nothing is denied to it.
+        bridge: Option<(String, u64)>,
+    },
 }
 
 /// The answer to a [`Request`] that was not refused.

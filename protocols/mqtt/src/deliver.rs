@@ -63,17 +63,17 @@ impl Connection {
 
 /// A PUBLISH to write.
 #[derive(Clone, Copy)]
-struct Outgoing<'a> {
+pub(crate) struct Outgoing<'a> {
     /// The packet's first byte.
-    first: u8,
-    id: Option<u16>,
-    message: Message<'a>,
-    identifiers: &'a [u32],
+    pub first: u8,
+    pub id: Option<u16>,
+    pub message: Message<'a>,
+    pub identifiers: &'a [u32],
 }
 
 impl Outgoing<'_> {
     /// Writes it, or a part of it and returns false if the client does not take its size.
-    fn put(
+    pub fn put(
         self,
         peer: Peer,
         aliases: Option<&mut alias::Outbound>,

@@ -17,6 +17,7 @@ mod login;
 mod peer;
 mod properties;
 mod publish;
+pub mod relay;
 mod subscribe;
 mod text;
 mod topic;

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::bindings::Binding;
+use super::bridges::{self, Given, SHOVEL};
 use super::exchanges::Exchange;
 use super::groups::GroupOptions;
 use super::limits::{self, Limits};
@@ -31,7 +32,7 @@ use crate::admin::fields::Table;
 use crate::admin::output::Json;
 use crate::admin::routes::Routes;
 use crate::engine::inspect::{
-    BindingFacts, ExchangeFacts, GroupFacts, PolicyFacts, QueueFacts, TopicFacts,
+    BindingFacts, BridgeFacts, ExchangeFacts, GroupFacts, PolicyFacts, QueueFacts, TopicFacts,
 };
 
 /// Sections that describe the file and define nothing.
@@ -80,6 +81,8 @@ struct Definitions {
     bindings: Vec<Binding>,
     topics: Vec<TopicDefinition>,
     groups: Vec<GroupDefinition>,
+    /// Each with its `vhost` and `name`.
+    bridges: Vec<Given>,
     /// Rate limits too.
     quotas: Vec<Limits>,
     #[serde(flatten)]
@@ -151,6 +154,7 @@ async fn export(mut call: Call) -> Outcome<Json<Definitions>> {
     all = call.fold(&scope, all, Definitions::add_binding).await?;
     all = call.fold(&scope, all, Definitions::add_topic).await?;
     all = call.fold(&scope, all, Definitions::add_group).await?;
+    all = call.fold(&scope, all, Definitions::add_bridge).await?;
     all.quotas = limits::found(&mut call, None).await?;
     all.others.insert("product_name".into(), "BraidMQ".into());
     all.others.insert("product_version".into(), env!("CARGO_PKG_VERSION").into());
@@ -218,6 +222,37 @@ impl Definitions {
             (info.name, GroupOptions::of(info.settings));
         let (vhost, overrides) = (vhost.to_string(), overrides::shown(tuning.as_deref()));
         self.groups.push(GroupDefinition { vhost, topic, name, settings, overrides });
+    }
+
+    fn add_bridge(&mut self, facts: BridgeFacts) {
+        self.bridges.extend((!facts.stored.from_file).then(|| Given::exported(&facts)));
+    }
+
+    /// The step for each of its bridges and shovels, after its virtual host.
+    fn take_bridges(
+        &mut self,
+        into: Option<&str>,
+        may_change: impl Fn(&str, &str) -> Outcome<()>,
+    ) -> Vec<(String, (String, Outcome<Request>))> {
+        let home =
+            |vhost: &str| into.unwrap_or(if vhost.is_empty() { "/" } else { vhost }).to_owned();
+        let shovels = self.parameters.extract_if(.., |it| it.component == SHOVEL);
+        let shovels = shovels.map(|Parameter { vhost, name, value, .. }| {
+            let request = bridges::shovel_request(&home(&vhost), name.clone(), value);
+            (home(&vhost), SHOVEL, name, request)
+        });
+        let own = self.bridges.drain(..).map(|given| {
+            let [vhost, name] =
+                ["vhost", "name"].map(|it| given.0[it].as_str().unwrap_or_default());
+            let (vhost, name) = (home(vhost), name.to_owned());
+            (vhost, "bridge", name.clone(), given.request(name))
+        });
+        let steps = shovels.chain(own).map(|(vhost, kind, name, request)| {
+            let what = format!("the {kind} '{name}' in vhost '{vhost}'");
+            let request = may_change(&vhost, &name).and(request);
+            (vhost, (what, request))
+        });
+        steps.collect()
     }
 
     /// The requests for its limits, of which RabbitMQ keeps some with users and some as parameters.
@@ -380,7 +415,7 @@ fn is_empty(value: &Value) -> bool {
 
 async fn import(mut call: Call, mut all: Definitions) -> Outcome<Json<Report>> {
     let (mut report, into) = (Report::default(), call.segment("vhost"));
-    call.scope().await?;
+    let scope = call.scope().await?;
     let limits = all.take_limits(into.as_deref());
     let others =
         all.others.iter().filter(|(name, it)| !REMARKS.contains(&name.as_str()) && !is_empty(it));
@@ -395,13 +430,23 @@ async fn import(mut call: Call, mut all: Definitions) -> Outcome<Json<Report>> {
     for Vhost { name } in std::mem::take(&mut all.vhosts) {
         report.note(&format!("vhost '{name}'"), users::put_vhost(&mut call, name).await);
     }
-    let (topology, all) = aside(move || (all.take_topology(into), all)).await;
+    let known = call.collect::<BridgeFacts>(&scope).await?;
+    let bridges = all.take_bridges(into.as_deref(), |vhost, name| {
+        let mut same = known.iter().filter(|it| *it.vhost == *vhost && *it.name == *name);
+        same.try_for_each(|facts| bridges::check_changeable(&call, facts))
+    });
+    let (mut topology, all) = aside(move || (all.take_topology(into), all)).await;
+    // Bridges follow the queues that they name, which they would declare with no arguments.
+    for (vhost, step) in bridges {
+        topology.entry(vhost).or_default().push(step);
+    }
     for (vhost, steps) in topology {
         match call.enter(&vhost).await {
             Ok(()) => drop(report.run(&mut call, steps).await?),
             Err(fault) => report.skipped.push(format!("all in vhost '{vhost}': {}", fault.reason)),
         }
     }
+    call.admin.bridges.refresh().await;
     // Users come last, since the first ends open mode.
     call.log_in_again().await?;
     import_users(&mut call, all, &mut report).await?;

@@ -3,6 +3,7 @@
 mod access_keys;
 mod audit;
 mod bindings;
+mod bridges;
 mod cluster;
 mod connections;
 mod definitions;
@@ -50,6 +51,7 @@ pub fn add(routes: &mut Routes) {
     trace::add(routes);
     history::add(routes);
     policies::add(routes);
+    bridges::add(routes);
 
     routes.tag = Tag::Monitoring;
     reports::add(routes);

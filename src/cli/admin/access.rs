@@ -33,7 +33,7 @@ pub enum Users {
     Delete { name: String },
 }
 
-fn read_password() -> Fallible<String> {
+pub fn read_password() -> Fallible<String> {
     let line = io::stdin().lock().take(CREDENTIALS_BYTES as u64 + 1).lines().next().transpose();
     let line = line.map_err(|error| format!("standard input: {error}"))?.unwrap_or_default();
     if !(1..=CREDENTIALS_BYTES).contains(&line.len()) {

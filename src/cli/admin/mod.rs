@@ -4,6 +4,7 @@
 
 mod access;
 mod audit;
+mod bridges;
 mod clients;
 mod cluster;
 pub(super) mod http;
@@ -66,6 +67,8 @@ pub enum Command {
     Retained(Noun<clients::Retained>),
     /// List, set and delete the policies that give settings by pattern
     Policies(Noun<policies::Policies>),
+    /// List, set, pause and delete bridges to other brokers
+    Bridges(Noun<bridges::Bridges>),
     /// List, set and delete users
     Users(Noun<access::Users>),
     /// List, add and delete the keys with which RocketMQ's SDKs log in
@@ -126,6 +129,7 @@ pub fn run(command: Command) -> Fallible<()> {
         Command::Sessions(noun) => noun.run(),
         Command::Retained(noun) => noun.run(),
         Command::Policies(noun) => noun.run(),
+        Command::Bridges(noun) => noun.run(),
         Command::Users(noun) => noun.run(),
         Command::AccessKeys(noun) => noun.run(),
         Command::Vhosts(noun) => noun.run(),

@@ -112,7 +112,9 @@ impl Core {
             let rights = self.rights_of(&identity, vhost, &client_id.unwrap_or_default());
             let may_stay = rights.is_ok_and(|rights| {
                 self.connections[id].visitor.rights = rights;
-                self.forbidden_subscriptions(id).is_empty() && self.may_keep_consuming(id)
+                self.forbidden_subscriptions(id).is_empty()
+                    && self.may_keep_consuming(id)
+                    && self.may_keep_bridging(id)
             });
             if !may_stay {
                 self.revoke_login(id, RefusalKind::Denied, WITHDRAWN)?;

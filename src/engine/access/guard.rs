@@ -2,8 +2,9 @@
 
 use braidmq_model::subject::DIRECT_REPLY_PREFIX;
 use braidmq_model::{
-    Address, Binding, ConnectionId, ConsumerRequest, Destination, Feed, Message, OversightRequest,
-    Refusal, Request, Source, Subscribe, TopicRequest, TopologyRequest, TransactionRequest,
+    Address, Binding, BridgeRequest, ConnectionId, ConsumerRequest, Destination, Feed, Message,
+    OversightRequest, Refusal, Request, Source, Subscribe, TopicRequest, TopologyRequest,
+    TransactionRequest,
 };
 
 use crate::access::Action::{Configure, Read, Write};
@@ -52,6 +53,13 @@ impl Core {
                 OversightRequest::Retained { filter, .. }
                 | OversightRequest::RemoveRetained(filter),
             ) => rights.subscribe(filter),
+            Request::Bridge(request) => {
+                let name = match request {
+                    BridgeRequest::Put(new) => &new.name,
+                    BridgeRequest::Pause(name, _) | BridgeRequest::Delete(name) => name,
+                };
+                rights.on(Configure, "queue", &crate::bridge::buffer_name(name))
+            }
             // These are judged where they are carried out.
             Request::Oversight(
                 OversightRequest::Trace(_)
@@ -61,6 +69,7 @@ impl Core {
             | Request::Login(_)
             | Request::Access(_)
             | Request::Open { .. }
+            | Request::OpenAsBridge { .. }
             | Request::Connect(_)
             | Request::Subscribe(_) => Ok(()),
             Request::Unsubscribe(_)
@@ -105,7 +114,11 @@ impl Core {
     }
 
     #[inline]
-    fn judge(&mut self, caller: Caller, rule: impl FnOnce(&Self, &mut Rights) -> Judged) -> Judged {
+    pub(super) fn judge(
+        &mut self,
+        caller: Caller,
+        rule: impl FnOnce(&Self, &mut Rights) -> Judged,
+    ) -> Judged {
         let id = caller.connection;
         let Some(mut rights) = self.connections[id].visitor.rights.take() else { return Ok(()) };
         let judged = rule(self, &mut rights);
@@ -215,7 +228,7 @@ impl Core {
 
     /// The first use of a topic makes it. A dead-letter topic captures nothing, and is the broker's.
     #[inline]
-    fn may_use_topic(&self, rights: &Rights, vhost: VhostId, name: &str) -> Judged {
+    pub(super) fn may_use_topic(&self, rights: &Rights, vhost: VhostId, name: &str) -> Judged {
         let exists = self.state.vhosts[vhost].topics.contains_key(name) || name.starts_with('$');
         if exists { Ok(()) } else { may_make_topic(rights, name, None) }
     }

@@ -7,6 +7,7 @@
 //!   needs no check.
 
 mod accounts;
+mod bridges;
 mod entry;
 mod guard;
 mod keys;

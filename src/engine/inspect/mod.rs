@@ -6,6 +6,7 @@
 //! - It shows no message. Those, and all changes, take an [`OversightRequest`], which is judged by
 //!   its sender's permissions like any other.
 
+mod bridges;
 mod browse;
 mod clients;
 mod removal;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 use braidmq_model::{Allowance, Limit, Limited, OversightRequest, Timestamp};
 
+pub use self::bridges::BridgeFacts;
 pub use self::browse::Browsing;
 pub use self::clients::{
     ChannelFacts, ClientKind, ConnectionFacts, ConsumerFacts, SessionFacts, SubscriptionFacts,

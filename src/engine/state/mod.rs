@@ -53,6 +53,7 @@ pub use self::tuning::StoredPolicy;
 pub(super) use self::tuning::{Layered, Layers, Policies, TuningRecord};
 use super::Stored;
 use super::collections::{Id, Table, Tracked};
+use crate::bridge::StoredBridge;
 use crate::store::{Entry, Location, Pages, Position};
 
 pub type Name = Arc<str>;
@@ -112,6 +113,8 @@ pub enum Record {
     Stage(Position, Location),
     /// It no longer has those messages staged.
     Unstage(Position),
+    /// Stores or removes a bridge.
+    Bridge(VhostId, Name, Option<Arc<StoredBridge>>),
 }
 
 /// A stored message, with what an index must know of it.
@@ -154,6 +157,7 @@ pub struct Vhost {
     pub timers: Timers,
     pub transactions: Transactions,
     pub policies: Policies,
+    pub bridges: BTreeMap<Name, Arc<StoredBridge>>,
     /// The exchange `amq.topic`, whose trie also holds subscriptions and captures.
     #[serde(skip)]
     pub subjects: ExchangeId,
@@ -259,6 +263,10 @@ impl State {
                 self.trail.add(entry, |dropped| self.edits.audit(dropped, None));
             }
             Record::Tuning(record) => self.apply_tuning(record, pages)?,
+            Record::Bridge(vhost, name, bridge) => drop(match bridge {
+                Some(bridge) => self.vhosts[vhost].bridges.insert(name, bridge),
+                None => self.vhosts[vhost].bridges.remove(&name),
+            }),
         }
         Ok(())
     }

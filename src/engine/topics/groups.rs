@@ -224,7 +224,7 @@ impl Core {
         Ok(Reply::Groups(ids.into_iter().map(|id| self.group_info(id)).collect()))
     }
 
-    pub(super) fn lag(&self, id: GroupId) -> u64 {
+    pub fn lag(&self, id: GroupId) -> u64 {
         let lanes = self.state.groups[id].lanes.iter();
         lanes.map(|lane| lane.settled.unsettled(self.state.queues[lane.queue].offsets().end)).sum()
     }

@@ -7,7 +7,7 @@ mod filters;
 mod groups;
 mod messages;
 mod producers;
-mod relay;
+pub(crate) mod relay;
 mod retries;
 pub(crate) mod rig;
 mod service;

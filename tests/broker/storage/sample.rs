@@ -42,6 +42,7 @@ async fn write_sample() {
         longest_keep_alive_s: NonZeroU16::MAX,
         tokens: None,
         keeps_reports: false,
+        bridges: None,
         cluster: None,
         engine: Settings { store: Options::tiny(), ..Settings::default() },
     };
@@ -60,6 +61,9 @@ async fn write_sample() {
     let policy = json!({ "pattern": "^jobs$", "definition": { "max-length-bytes": 1000 } });
     Api::at(http).put("/api/policies/%2F/bounded", policy).is(201);
     Api::at(http).put("/api/vhost-limits/%2F/max-queues", json!({ "value": 50 })).is(204);
+    let out = json!({ "subjects": ["far/#"] });
+    let bridge = json!({ "remote": "mqtt://ann:secret@127.0.0.1:1", "out": out, "paused": true });
+    Api::at(http).put("/api/bridges/%2F/edge", bridge).is(201);
 
     let mut device = mqtt::Client::over(mqtt::socket(mqtt));
     device.send(mqtt::lasting("device", u32::MAX));
@@ -121,6 +125,7 @@ fn a_folder_of_this_format_version_is_read_whole() {
         assert_eq!(Api::of(broker).read("/api/queues/%2F/jobs")["policy"], "bounded");
         assert_eq!(Api::of(broker).column("/api/audit?kind=policy", "name"), json!(["bounded"]));
         assert_eq!(Api::of(broker).read("/api/vhost-limits")[0]["value"]["max-queues"], 50);
+        assert_eq!(Api::of(broker).column("/api/bridges", "name"), json!(["edge"]));
         let client = Client::connect(broker).await;
         client.publish("work", "job", plain(), "40").await;
         assert_eq!(client.drain("jobs").await, numbers(41));

@@ -3,4 +3,4 @@
 mod certificates;
 mod listeners;
 mod reload;
-mod rig;
+pub(crate) mod rig;

@@ -1,0 +1,10 @@
+//! Bridges between two brokers, and to a mock that refuses.
+
+mod access;
+mod crossing;
+mod managing;
+mod mock;
+mod outages;
+mod refusals;
+mod rig;
+mod shovels;
