@@ -29,7 +29,7 @@ const USUAL_SEEDS: Range<u64> = 0..40;
 const FURTHER_SEEDS: Range<u64> = 40..200;
 
 /// Each reaches a rare state that the usual seeds do not.
-const RARE_SEEDS: [u64; 1] = [2998];
+const RARE_SEEDS: [u64; 2] = [2998, 55746];
 
 /// `FROM..TO`, or one seed.
 fn seeds() -> Range<u64> {

@@ -16,8 +16,12 @@ impl Ledger {
             }
         }
         for (subject, candidates) in subjects {
-            let stored = candidates.iter().filter(|sent| fate(sent) == Fate::Stored);
-            let latest = stored.map(|sent| sent.sent_at).max();
+            // A delayed message that decays as it waits never takes the place of an older one.
+            let is_sure = |sent: &Sent| sent.letter.delay_ms == 0 || self.reported_damage == 0;
+            let stored =
+                candidates.iter().filter(|sent| fate(sent) == Fate::Stored && is_sure(sent));
+            let newest = stored.max_by_key(|sent| sent.sent_at);
+            let latest = newest.map(|sent| sent.sent_at);
             let mut current = candidates.iter().filter(|sent| Some(sent.routed_by) > latest);
             let letters = found.iter().map(|&serial| self.letter(serial));
             match letters.filter(|letter| letter.subject == *subject).collect::<Vec<_>>()[..] {
@@ -30,7 +34,11 @@ impl Ledger {
                 }
                 [letter] => {
                     let is_current = current.any(|sent| sent.letter.serial == letter.serial);
-                    assert!(is_current && letter.words > 0, "{letter:?} should not be retained");
+                    let newest = newest.map(|sent| &sent.letter);
+                    assert!(
+                        is_current && letter.words > 0,
+                        "{letter:?} is retained, not {newest:?}"
+                    );
                 }
                 _ => panic!("{subject} retains more than one message"),
             }
