@@ -223,6 +223,10 @@ impl DiskFile for RemoteFile {
         self.0.send(Piece::SyncFile(self.1.clone()))
     }
 
+    fn shrink(&self, _: u64) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     fn size(&self) -> io::Result<u64> {
         Err(io::ErrorKind::Unsupported.into())
     }

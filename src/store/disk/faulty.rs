@@ -378,6 +378,15 @@ impl DiskFile for FaultyFile {
         self.call()?.grow(&self.inode, size as usize)
     }
 
+    fn shrink(&self, size: u64) -> io::Result<()> {
+        let machine = self.call()?;
+        let mut names = machine.durable_names.values();
+        let may_return = names.any(|inode| Arc::ptr_eq(inode, &self.inode));
+        assert!(!may_return || machine.ignores_sync, "a power cut could bring this file back");
+        lock(&self.inode).current.truncate(size as usize);
+        Ok(())
+    }
+
     fn sync(&self) -> io::Result<()> {
         let machine = self.call()?;
         if !machine.ignores_sync {

@@ -181,6 +181,10 @@ impl DiskFile for OpenFile {
         self.file.set_len(size)
     }
 
+    fn shrink(&self, size: u64) -> io::Result<()> {
+        self.file.set_len(size)
+    }
+
     fn sync(&self) -> io::Result<()> {
         self.file.sync_data()
     }

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use super::{Access, Disk, DiskFile, Space};
 use crate::store::error::{Result, StoreError};
 
+/// How much room is given back in one step.
+const FREED_BYTES: u64 = 8 << 20;
 /// Ends the name of a file that is still being made.
 const DRAFT: &str = ".draft";
 
@@ -95,6 +97,19 @@ impl Folder {
 
     pub fn remove(&self, name: &str) -> Result {
         self.named("remove", name, self.0.remove(name))
+    }
+
+    /// Removes a file of `bytes` durably, and gives its room back a step at a time. A disk may trim
+    /// all that is freed at once or at the next sync, and the log's writes wait for that.
+    pub fn remove_gently(&self, name: &str, bytes: u64) -> Result {
+        let file = (bytes > FREED_BYTES).then(|| self.file(name, Access::Buffered)).transpose()?;
+        self.remove(name)?;
+        self.sync()?;
+        let Some(file) = file else { return Ok(()) };
+        (1..bytes.div_ceil(FREED_BYTES)).rev().try_for_each(|steps| {
+            file.named("shrink", file.file.shrink(steps * FREED_BYTES))?;
+            file.sync()
+        })
     }
 
     pub fn sync(&self) -> Result {

@@ -75,6 +75,8 @@ pub trait DiskFile: Send + Sync {
     fn write(&self, offset: u64, parts: &[&[u8]]) -> io::Result<()>;
     /// Grows the file to `size` with zeros, and reserves the room where possible.
     fn allocate(&self, size: u64) -> io::Result<()>;
+    /// Cuts a file that has been removed down to `size`, which gives the rest of its room back.
+    fn shrink(&self, size: u64) -> io::Result<()>;
     /// Makes the bytes and the size durable.
     fn sync(&self) -> io::Result<()>;
 }

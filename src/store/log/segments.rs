@@ -299,9 +299,7 @@ impl Segments {
         let surplus = catalog.spares.len().saturating_sub(spares);
         let files: Vec<u64> = catalog.spares.drain(..surplus).collect();
         drop(catalog);
-        // A file system may trim all that was freed at its next sync, and the log's waits for that.
-        let remove =
-            |file| self.folder.remove(&segment_name(file)).and_then(|()| self.folder.sync());
+        let remove = |file| self.folder.remove_gently(&segment_name(file), self.usual_bytes);
         files.into_iter().try_for_each(remove)
     }
 

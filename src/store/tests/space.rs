@@ -38,6 +38,21 @@ fn an_idle_store_frees_a_drained_backlog_and_then_rests() {
 }
 
 #[test]
+fn a_crash_while_a_large_file_is_freed_leaves_it_whole_or_gone() {
+    const BYTES: u64 = 20 << 20;
+    for calls in 0..8 {
+        let disk = FaultyDisk::new(calls);
+        let folder = disk::Folder::open(std::sync::Arc::new(disk.clone())).unwrap();
+        folder.allocate("dead", BYTES, disk::File::sync).and_then(|()| folder.sync()).unwrap();
+        disk.fail_from(calls);
+        let is_done = folder.remove_gently("dead", BYTES).is_ok();
+        disk.power_cut();
+        assert_eq!(is_done, calls == 7);
+        assert!(disk.used_bytes() == 0 || (!is_done && disk.used_bytes() == BYTES));
+    }
+}
+
+#[test]
 fn a_page_pins_the_segments_of_its_messages_and_not_those_between() {
     let disk = FaultyDisk::new(1);
     let mut toy = Toy::on(&disk).unwrap();
