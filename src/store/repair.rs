@@ -9,7 +9,7 @@ use super::checkpoint::{Chosen, Manifest, NAMES, Remedy, scrub};
 use super::disk::{Access, BLOCK, Disk, Folder};
 use super::error::{Result, StoreError};
 use super::format::BatchHeader;
-use super::index::PageFile;
+use super::index::{PageFile, PageFiles};
 use super::log::{Replay, Segment, Segments, blocks, holds_sequence, outline_pack, pack_name};
 use super::{Options, Position, TOOL_BYTES};
 
@@ -162,12 +162,17 @@ fn mend_checkpoints(segments: &Segments, mended: &mut Mended) -> Result<Manifest
     let Chosen { manifest, state, damage } = Manifest::recover(segments)?;
     if !damage.is_empty() {
         mended.extend(damage.into_iter().map(|error| (error, "recovery does without it")));
+        // It may have been found under the other generation's name.
+        state.iter().try_for_each(|state| manifest.save(state, folder))?;
         let is_unused = |name: &&str| state.is_none() || *name != manifest.name();
         let present = folder.list()?;
         let mut unused =
             NAMES.into_iter().filter(is_unused).filter(|name| present.contains(&(*name).into()));
         unused.try_for_each(|name| folder.remove(name))?;
     }
+    // Nothing stands in for a leaf, so with one that is bad twice the folder is beyond repair.
+    let mut files = PageFiles::new(folder.clone());
+    manifest.leaves.iter().try_for_each(|leaf| files.vital_bytes(&leaf.page).map(drop))?;
     let copies = scrub(&manifest, &manifest.pins(folder)?.pages, Remedy::Mend, folder)?;
     mended.extend(copies.into_iter().map(|error| (error, "it is made anew from the other copy")));
     Ok(manifest)

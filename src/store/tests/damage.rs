@@ -324,6 +324,17 @@ fn a_state_that_is_bad_in_every_copy_stops_the_start() {
 }
 
 #[test]
+fn a_repair_keeps_a_sound_checkpoint_that_has_the_other_ones_name() {
+    for [sound, misnamed] in [["checkpoint-a", "checkpoint-b"], ["checkpoint-b", "checkpoint-a"]] {
+        let (disk, entries) = aged(1);
+        disk.create(misnamed, Access::Buffered).unwrap().write(0, &[&disk.files()[sound]]).unwrap();
+        disk.flip_bit(sound, 20);
+        repair::<StoreError>(Arc::new(disk.clone()), |_| Ok(())).unwrap();
+        assert_eq!(Toy::on(&disk).unwrap().read(1).unwrap(), entries);
+    }
+}
+
+#[test]
 fn a_damaged_page_of_the_newer_generation_is_made_anew_from_the_log() {
     let (disk, entries) = aged(1);
     spoil_last_page(&disk);

@@ -42,6 +42,21 @@ pub fn written_by(disk: &FaultyDisk, work: impl FnOnce()) -> usize {
 }
 
 #[test]
+fn a_repair_fails_if_a_leaf_is_bad_twice() {
+    let disk = FaultyDisk::new(1);
+    let (mut store, _) = open(&disk);
+    let mut changes = Changes::default();
+    changes.put(b"key", &vec![1_u8]);
+    for changes in [changes, Changes::default(), Changes::default()] {
+        save(&mut store, changes);
+    }
+    drop(store);
+    state_files(&disk).keys().for_each(|name| disk.flip_bit(name, 0));
+    let error = repair::<StoreError>(Arc::new(disk), |_| Ok(())).unwrap_err();
+    assert!(error.is_damage() && error.to_string().contains("state-"), "{error}");
+}
+
+#[test]
 fn items_read_back_as_their_changes_left_them_and_take_bounded_room() {
     for seed in 0..12 {
         let (disk, mut rng) = (FaultyDisk::new(seed), Rng::with_seed(seed));
