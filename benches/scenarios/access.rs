@@ -9,11 +9,10 @@ use braidmq::cli::bench::mqtt::{self, Session};
 use braidmq::cli::bench::{Plan, Result};
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 
 use crate::broker::Broker;
 use crate::figures::{many, mib, spread};
+use crate::http::fetch;
 use crate::load::{PAIRS, crowd};
 use crate::setup::Setup;
 
@@ -154,17 +153,4 @@ pub async fn listing(setup: &Setup) -> Result<String> {
         spread(live)?,
         spread(quiet)?
     ))
-}
-
-/// The size of the answer, which is not parsed: that would take the core from the live traffic.
-pub async fn fetch(broker: &Broker<'_>, path: &str) -> Result<u64> {
-    let mut socket = TcpStream::connect(&broker.http).await?;
-    let request = format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n");
-    socket.write_all(request.as_bytes()).await?;
-    let mut status = [0; 12];
-    tokio::io::AsyncReadExt::read_exact(&mut socket, &mut status).await?;
-    if &status != b"HTTP/1.1 200" {
-        return Err(format!("{path}: {}", String::from_utf8_lossy(&status)).into());
-    }
-    Ok(tokio::io::copy(&mut socket, &mut tokio::io::sink()).await?)
 }

@@ -27,7 +27,10 @@ pub struct Broker<'a> {
     pub load_flags: Vec<String>,
     pub setup: &'a Setup,
     flags: Vec<String>,
+    cores: &'a str,
     process: Option<Process>,
+    /// The process of a broker that others have started, if the flags name it.
+    others_pid: Option<u32>,
     folder: TempDir,
 }
 
@@ -36,15 +39,15 @@ pub struct Process(pub Child);
 
 impl Process {
     pub fn processor_time(&self) -> Result<Duration> {
-        let stat = fs::read_to_string(self.proc_path("stat"))?;
-        // `utime` and `stime` are fields 14 and 15, and the program's name is field 2.
-        let fields = stat.rsplit_once(')').ok_or("no name in stat")?.1.split_whitespace();
-        fields.skip(11).take(2).map(|ticks| Ok(TICK * ticks.parse::<u32>()?)).sum()
+        processor_time(self.0.id())
     }
+}
 
-    fn proc_path(&self, file: &str) -> String {
-        format!("/proc/{}/{file}", self.0.id())
-    }
+fn processor_time(pid: u32) -> Result<Duration> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    // `utime` and `stime` are fields 14 and 15, and the program's name is field 2.
+    let fields = stat.rsplit_once(')').ok_or("no name in stat")?.1.split_whitespace();
+    fields.skip(11).take(2).map(|ticks| Ok(TICK * ticks.parse::<u32>()?)).sum()
 }
 
 impl Drop for Process {
@@ -63,25 +66,62 @@ impl<'a> Broker<'a> {
 
     /// The same, with more flags for a new one.
     pub fn start_with(setup: &'a Setup, flags: &[&str]) -> Result<Self> {
+        let mut broker = Self::named_by_flags(setup)?;
+        broker.flags = flags.iter().map(|&flag| flag.into()).collect();
+        if setup.starts_broker() {
+            broker.launch()?;
+        }
+        Ok(broker)
+    }
+
+    /// A new broker whatever the flags name, on the cores of the load, with the names of `first`.
+    pub fn start_beside_load(setup: &'a Setup, first: &Self) -> Result<Self> {
+        let (name, cores) = (first.name.clone(), setup.load_cores.as_str());
+        let mut broker = Self { name, cores, ..Self::named_by_flags(setup)? };
+        broker.launch()?;
+        Ok(broker)
+    }
+
+    /// The second running broker that the flags name, with the names of `first`.
+    pub fn far(setup: &'a Setup, first: &Self) -> Result<Self> {
+        Ok(Self {
+            listeners: vec![("amqp".into(), setup.far_amqp.clone().ok_or("no --far-amqp")?)],
+            name: first.name.clone(),
+            http: String::new(),
+            others_pid: setup.pids.get(1).copied(),
+            ..Self::named_by_flags(setup)?
+        })
+    }
+
+    fn named_by_flags(setup: &'a Setup) -> Result<Self> {
         let given = [("mqtt", &setup.mqtt), ("amqp", &setup.amqp)];
         let given = given.into_iter().filter_map(|(name, at)| Some((name.into(), at.clone()?)));
         let folder = tempfile::tempdir_in(&setup.scratch)
             .map_err(|error| format!("cannot make a data folder: {error}"))?;
         let name = format!("bench-{:06x}", fastrand::u32(..1 << 24));
-        let mut broker = Self {
+        Ok(Self {
             listeners: given.collect(),
             name,
-            http: String::new(),
+            http: setup.http.clone().unwrap_or_default(),
             load_flags: Vec::new(),
             setup,
-            flags: flags.iter().map(|&flag| flag.into()).collect(),
+            flags: Vec::new(),
+            cores: &setup.broker_cores,
             process: None,
+            others_pid: setup.pids.first().copied(),
             folder,
-        };
-        if setup.starts_broker() {
-            broker.launch()?;
-        }
-        Ok(broker)
+        })
+    }
+
+    /// Whether this program has started it.
+    pub fn is_own(&self) -> bool {
+        self.process.is_some()
+    }
+
+    /// The address of one of its listeners.
+    pub fn listener(&self, name: &str) -> Result<&str> {
+        let found = self.listeners.iter().find(|it| it.0 == name);
+        Ok(&found.ok_or(format!("the broker has no {name} listener"))?.1)
     }
 
     /// Ends the broker with SIGKILL.
@@ -106,7 +146,7 @@ impl<'a> Broker<'a> {
 
     fn launch(&mut self) -> Result {
         let mut command = Command::new("taskset");
-        command.args(["-c", &self.setup.broker_cores]).arg(&self.setup.binary);
+        command.args(["-c", self.cores]).arg(&self.setup.binary);
         command.args(["serve", "--log-level", "warn", "--data-dir"]).arg(self.folder.path());
         command
             .args(["mqtt", "amqp", "native", "http"].map(|name| format!("--{name}=127.0.0.1:0")));
@@ -135,19 +175,19 @@ impl<'a> Broker<'a> {
     }
 
     fn status_bytes(&self, label: &str) -> Result<u64> {
-        let status = fs::read_to_string(self.process()?.proc_path("status"))?;
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()?))?;
         let line = status.lines().find_map(|line| line.strip_prefix(label));
         Ok(line.ok_or(format!("no {label}"))?.trim_end_matches("kB").trim().parse::<u64>()? << 10)
     }
 
     /// How many files and sockets it has open.
     pub fn descriptors(&self) -> Result<u64> {
-        Ok(fs::read_dir(self.process()?.proc_path("fd"))?.count() as u64)
+        Ok(fs::read_dir(format!("/proc/{}/fd", self.pid()?))?.count() as u64)
     }
 
     /// The processor time that all its threads have used, the kernel's part included.
     pub fn processor_time(&self) -> Result<Duration> {
-        self.process()?.processor_time()
+        processor_time(self.pid()?)
     }
 
     /// The room that its files take on the disk.
@@ -162,7 +202,8 @@ impl<'a> Broker<'a> {
         paths.filter(|path| !path.as_ref().is_ok_and(|path: &PathBuf| path.is_dir())).collect()
     }
 
-    fn process(&self) -> Result<&Process> {
-        Ok(self.process.as_ref().ok_or("the broker was started by others")?)
+    fn pid(&self) -> Result<u32> {
+        let own = self.process.as_ref().map(|Process(child)| child.id());
+        Ok(own.or(self.others_pid).ok_or("the broker was started by others")?)
     }
 }

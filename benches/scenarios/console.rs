@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use crate::broker::Broker;
 use crate::figures::{many, spread};
 use crate::setup::Setup;
-use crate::{access, amqp, mqtt};
+use crate::{amqp, http, mqtt};
 
 /// What each page asks for at once as it opens. `PAGE` is its first page of rows, and `QUEUE` and
 /// `CLIENT` are names.
@@ -65,7 +65,7 @@ pub async fn pages(setup: &Setup) -> Result<String> {
             let calls = paths.iter().map(async |path| {
                 let path = path.replace("PAGE", "page=1&page_size=25");
                 let path = path.replace("QUEUE", &queue).replace("CLIENT", &client);
-                access::fetch(&broker, &format!("/api/{path}")).await
+                http::fetch(&broker, &format!("/api/{path}")).await
             });
             try_join_all(calls).await?;
             times.push((began.elapsed(), page));

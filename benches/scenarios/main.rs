@@ -4,10 +4,12 @@
 
 mod access;
 mod amqp;
+mod bridge;
 mod broker;
 mod cluster;
 mod console;
 mod figures;
+mod http;
 mod load;
 mod mqtt;
 mod native;
@@ -69,6 +71,8 @@ const SCENARIOS: &[Scenario] = scenarios! {
     "console-pages" BraidMq console::pages,
     "cluster-rate" AnyAmqp cluster::rate_and_latency,
     "cluster-failover" BraidMq cluster::failover,
+    "bridge-drain" AnyAmqp bridge::drain,
+    "bridge-forward" TwoAmqp bridge::forward,
     "store-backlog" BraidMq store::backlog,
     "store-checkpoints" BraidMq store::checkpoints,
     "store-compaction" BraidMq store::compaction,

@@ -30,6 +30,15 @@ pub struct Setup {
     /// Measure the running AMQP broker at this address instead
     #[arg(long, value_name = "HOST:PORT")]
     pub amqp: Option<String>,
+    /// That AMQP broker's management API, for its shovel
+    #[arg(long, value_name = "HOST:PORT", requires = "amqp")]
+    pub http: Option<String>,
+    /// A second running AMQP broker, where that shovel leads
+    #[arg(long, value_name = "HOST:PORT", requires = "http")]
+    pub far_amqp: Option<String>,
+    /// The processes of those two brokers, for their share of the processor
+    #[arg(long, value_name = "PID[,PID]", value_delimiter = ',', requires = "amqp")]
+    pub pids: Vec<u32>,
     /// That running broker speaks TLS, with a certificate of the authority in this file
     #[arg(long, value_name = "FILE")]
     pub tls_ca: Option<PathBuf>,
@@ -41,7 +50,7 @@ pub struct Setup {
     pub broker_cores: String,
     /// The cores for the load
     #[arg(long, value_name = "LIST", default_value = "1")]
-    load_cores: String,
+    pub load_cores: String,
     /// The longest that one scenario may take
     #[arg(long, value_name = "TIME", default_value = "15m", value_parser = humantime::parse_duration)]
     pub limit: Duration,
@@ -63,6 +72,7 @@ pub enum Needs {
     BraidMq,
     AnyMqtt,
     AnyAmqp,
+    TwoAmqp,
     TlsMqtt,
     TlsAmqp,
 }
@@ -78,6 +88,7 @@ impl Setup {
                 Needs::BraidMq => false,
                 Needs::AnyMqtt => self.mqtt.is_some() && self.tls_ca.is_none(),
                 Needs::AnyAmqp => self.amqp.is_some() && self.tls_ca.is_none(),
+                Needs::TwoAmqp => self.far_amqp.is_some() && self.tls_ca.is_none(),
                 Needs::TlsMqtt => self.mqtt.is_some() && self.tls_ca.is_some(),
                 Needs::TlsAmqp => self.amqp.is_some() && self.tls_ca.is_some(),
             }
