@@ -57,6 +57,19 @@ declare namespace Api {
     groups: { name: string; filter: string | null; members: number; lag: number }[];
   }
 
+  interface Direction {
+    subjects?: string[] | null; queue?: string | null; topic?: string | null;
+    to_queue?: string | null; to_exchange?: string | null; strip_prefix?: string | null; add_prefix?: string | null;
+  }
+  interface Progress { lag: number; forwarded: number; dead_lettered: number }
+  interface Bridge extends Named {
+    remote: string[]; out?: Direction | null; in?: Direction | null; paused?: boolean; owner: string | null; from_file: boolean;
+    status: {
+      state: "connecting" | "running" | "blocked" | "paused"; since: number; remote: string | null;
+      last_error: { time: number; text: string } | null; out: Progress | null; in: Progress | null;
+    };
+  }
+
   interface Connection extends Named {
     user: string; protocol: string; client_id: string | null; client_properties: Table;
     peer_host: string | null; peer_port: number | null; connected_at: number; channels: number;

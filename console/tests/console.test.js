@@ -176,6 +176,49 @@ test("forms make and change topics, groups, queues, policies and limits", async 
   assert.equal((await demo.api("GET", "queues/%2F/cups")).policy, "short");
 });
 
+test("a bridge is made, shows its error and its lag, and is mended, paused and deleted", async () => {
+  const [path, address] = ["bridges/%2F/loop", `mqtt://demo@${demo.told.MQTT}`];
+  const cells = () => row("loop").getByRole("cell");
+  await visit(page, "bridges");
+  await shows("There are no bridges");
+  await button("Add bridge").click();
+  const fields = {
+    Name: "loop", Addresses: address, Password: "wrong", "Out: filters or name": "near/#, by/+", "Out: prefix to add": "far/",
+    "Other settings": '{"window": 7, "out": {"filter": "n IS NULL"}}',
+  };
+  for (const [label, value] of Object.entries(fields)) await dialog().getByLabel(label, { exact: true }).fill(value);
+  await button("Add bridge", dialog()).click();
+  await demo.until("bridges/%2F", ([bridge]) => bridge?.status.last_error);
+  await publish("amq.topic", { routing_key: "near.a", payload: "waits" });
+  await cells().nth(1).getByText("connecting").waitFor();
+  await cells().nth(3).getByText("1", { exact: true }).waitFor();
+  await cells().nth(6).getByText(/password/i).waitFor();
+
+  await button("Add bridge").click();
+  for (const label of ["Name", "Addresses"]) await dialog().getByLabel(label, { exact: true }).fill(fields[label]);
+  await button("Add bridge", dialog()).click();
+  await dialog().getByText("already").waitFor();
+  await page.keyboard.press("Escape");
+
+  await submit("Change", { Password: demo.told.Password }, "Save");
+  await cells().nth(1).getByText("running").waitFor();
+  await cells().nth(4).getByText("1", { exact: true }).waitFor();
+  await submit("Pause", {});
+  await cells().nth(1).getByText("paused").waitFor();
+
+  // Saving keeps all that the form does not touch, the password too.
+  const definition = async () => ({ ...(await demo.api("GET", path)), status: null });
+  const before = await definition();
+  assert.deepEqual([before.window, before.out.filter, before.out.subjects], [7, "n IS NULL", ["near/#", "by/+"]]);
+  await submit("Change", {}, "Save");
+  assert.deepEqual(await definition(), before);
+  await submit("Resume", {});
+  await cells().nth(1).getByText("running").waitFor();
+
+  await submit("Delete", {}, "Delete bridge");
+  await shows("There are no bridges");
+});
+
 test("adding a topic leaves one of that name alone", async () => {
   await demo.api("PUT", "topics/%2F/ledger", { retention_ms: null });
   await visit(page, "topics");
@@ -224,6 +267,8 @@ test("markup in a name, a header or a body stays text", async (context) => {
   await publish(escaped, { routing_key: name, payload: name, properties: { headers } });
   await publish("amq.topic", { routing_key: name, payload: name, properties: { headers } });
   await publish("amq.topic", { routing_key: name, payload: name, properties: { headers: { "x-delay": 600_000 } } });
+  const remote = [`mqtt://${demo.told.MQTT}`];
+  await demo.api("PUT", `bridges/%2F/${escaped}`, { remote, paused: true, in: { subjects: [name] } });
   const device = await connectDevice(name);
   context.after(() => device.destroy());
 
@@ -231,7 +276,7 @@ test("markup in a name, a header or a body stays text", async (context) => {
     ...["queues", "exchanges", "topics", "groups", "sessions", "connections", "history", "users", "dead-letters"].map((id) => [id, { q: "<img" }]),
     ...["exchange", "client", "user"].map((id) => [id, { name }]),
     ["topic", { name: topic }], ["group", { name, topic }], ["trace", { key: name }], ["routes", { q: "<img" }],
-    ["subjects"], ["timers"], ["audit"], ["queue", { name }],
+    ["subjects"], ["bridges"], ["timers"], ["audit"], ["queue", { name }],
   ];
   for (const [id, params] of pages) {
     await visit(page, id, params);

@@ -1,6 +1,7 @@
 // Every page, in the order of the menu. The first is the home page.
 
 import { audit } from "./audit.js";
+import { bridges } from "./bridges.js";
 import { client, clientHistory, connections, sessions } from "./clients.js";
 import { deadLetters, deadLettersOfGroup } from "./dead-letters.js";
 import { exchange, exchanges } from "./exchanges.js";
@@ -23,7 +24,7 @@ import { user, users } from "./users.js";
 /** @type {Record<string, import("../core/view.js").Page[]>} */
 export const sections = {
   "": [overview, routes, reports],
-  Messaging: [topics, topic, groups, group, queues, queue, exchanges, exchange, subjects],
+  Messaging: [topics, topic, groups, group, queues, queue, exchanges, exchange, subjects, bridges],
   Messages: [messages, trace, timers, transactions, deadLetters, deadLettersOfGroup],
   Clients: [connections, sessions, clientHistory, client],
   Administration: [nodes, users, user, policies, limits, audit],
