@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import amqp, mqtt, rocketmq, sources, verdict
+from . import amqp, mqtt, peers, rocketmq, sources, verdict
 from .brokers import BrokerError
 from .running import ROOT, Result, Run, SuiteError
 
@@ -21,12 +21,13 @@ from .running import ROOT, Result, Run, SuiteError
 class Suite:
     protocol: str
     run: Callable[[Run], list[Result]]
-    source: sources.Source | rocketmq.NodePackages | None
+    source: sources.Source | rocketmq.NodePackages | peers.Programs | None
 
 
 # The longest come first, so that suites run side by side end together.
 SUITES = {
     "aio-pika": Suite("amqp", amqp.aio_pika, sources.AIO_PIKA),
+    "bridges": Suite("all", peers.bridges, peers.Programs()),
     "paho": Suite("mqtt", mqtt.paho, sources.PAHO),
     "rocketmq": Suite("native", rocketmq.on_one_node, rocketmq.NodePackages()),
     "rocketmq-cluster": Suite("native", rocketmq.on_cluster, rocketmq.NodePackages()),
