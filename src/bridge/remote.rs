@@ -153,28 +153,35 @@ fn certificates(field: &str, pem: &str) -> Result<Vec<CertificateDer<'static>>, 
 
 impl Tls {
     pub fn check(&self) -> Result<(), String> {
-        self.config_with(Arc::new(RootCertStore::empty())).map(drop)
+        self.config_with(|| Arc::new(RootCertStore::empty())).map(drop)
     }
 
-    /// The first call reads the system's authorities from disk.
+    /// The first call without `ca` reads the system's authorities from disk.
     pub fn config(&self) -> Result<Arc<ClientConfig>, String> {
         static SYSTEM: OnceLock<Arc<RootCertStore>> = OnceLock::new();
-        let system = SYSTEM.get_or_init(|| {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            Arc::new(roots)
-        });
-        self.config_with(system.clone()).map(Arc::new)
+        let system = || {
+            SYSTEM.get_or_init(|| {
+                let mut roots = RootCertStore::empty();
+                roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+                Arc::new(roots)
+            })
+        };
+        self.config_with(|| system().clone()).map(Arc::new)
     }
 
-    fn config_with(&self, mut roots: Arc<RootCertStore>) -> Result<ClientConfig, String> {
-        if let Some(pem) = &self.ca {
+    fn config_with(
+        &self,
+        system: impl FnOnce() -> Arc<RootCertStore>,
+    ) -> Result<ClientConfig, String> {
+        let roots = if let Some(pem) = &self.ca {
             let mut own = RootCertStore::empty();
             for certificate in certificates("ca", pem)? {
                 own.add(certificate).map_err(|error| format!("'tls.ca': {error}"))?;
             }
-            roots = Arc::new(own);
-        }
+            Arc::new(own)
+        } else {
+            system()
+        };
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .expect("ring has ciphers for the default versions")
