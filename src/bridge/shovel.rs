@@ -1,6 +1,6 @@
 //! RabbitMQ's dynamic shovels, as bridges.
 
-use braidmq_amqp::management::swapped;
+use braidmq_model::subject::swapped;
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 

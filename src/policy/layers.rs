@@ -10,7 +10,8 @@
 //! As in RabbitMQ, a policy replaces the `overflow` and `expires` of a quorum queue. It never
 //! replaces a declared `durability`.
 
-use braidmq_amqp::management::{OVERFLOWS, interval_ms, swapped};
+use braidmq_amqp::management::{OVERFLOWS, interval_ms};
+use braidmq_model::subject::swapped;
 use braidmq_model::{
     Definition, Durability, ExchangeSettings, GroupSettings, Ladder, Overflow, PolicyKind,
     QueueKind, QueueSettings, Term, TopicSettings,

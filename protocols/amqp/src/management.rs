@@ -7,7 +7,7 @@ use amq_protocol::protocol::{exchange, queue};
 use amq_protocol::types::parsing::parse_field_table;
 use amq_protocol::types::{FieldTable, ShortString};
 use braidmq_model::{
-    ChannelId, ExchangeSettings, Key, Kind, Message, QueueSettings, Timestamp, Value,
+    ChannelId, ExchangeSettings, Key, Kind, Message, QueueSettings, Timestamp, Value, subject,
 };
 
 use crate::arguments;
@@ -23,11 +23,6 @@ pub fn properties() -> impl Iterator<Item = (&'static str, Key, Kind)> {
     let names = "content_type content_encoding headers delivery_mode priority correlation_id \
                  reply_to expiration message_id timestamp type user_id app_id cluster_id";
     names.split(' ').zip(FIELDS).map(|(name, (key, kind))| (name, key, kind))
-}
-
-/// The subject of a routing key, or the routing key of a subject.
-pub fn swapped(key: &str) -> String {
-    crate::names::subject_of(key)
 }
 
 fn words(fault: Fault) -> String {
@@ -84,7 +79,7 @@ pub fn exchange_settings(
 /// The key and the arguments of a [`Binding`](braidmq_model::Binding) to `source`.
 pub fn binding(source: &str, key: &str, arguments: &[u8]) -> Result<(String, Vec<u8>), String> {
     let arguments = arguments::binding_arguments(&table(arguments)?, source).map_err(words)?;
-    Ok((swapped(short("a routing key", key)?.as_str()), arguments))
+    Ok((subject::swapped(short("a routing key", key)?.as_str()), arguments))
 }
 
 /// The head of the message that `user` publishes so. `field` gives the bytes of each of the

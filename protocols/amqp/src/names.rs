@@ -2,7 +2,6 @@
 
 use amq_protocol::types::ShortString;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use braidmq_model::subject;
 pub(crate) use braidmq_model::subject::DIRECT_REPLY_PREFIX as REPLY_QUEUE_PREFIX;
 
 /// The pseudo-queue of direct reply-to.
@@ -27,10 +26,4 @@ impl Generator {
 /// The name of a queue or exchange. As in RabbitMQ, line breaks are dropped.
 pub(crate) fn resource(name: &ShortString) -> String {
     name.as_str().replace(['\n', '\r'], "")
-}
-
-/// The subject of a routing or binding key.
-pub(crate) fn subject_of(key: &str) -> String {
-    let swap = |character| u8::try_from(character).map_or(character, |b| subject::swap(b).into());
-    key.chars().map(swap).collect()
 }

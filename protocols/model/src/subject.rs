@@ -32,6 +32,11 @@ pub fn put_swapped(name: &[u8], out: &mut Vec<u8>) {
     out.extend(name.iter().copied().map(swap));
 }
 
+/// The routing key of a subject, or the subject of a routing key.
+pub fn swapped(name: &str) -> String {
+    name.chars().map(|it| u8::try_from(it).map_or(it, |byte| swap(byte).into())).collect()
+}
+
 /// Whether only the broker may publish to `subject`.
 #[inline]
 pub fn is_reserved(subject: &[u8]) -> bool {

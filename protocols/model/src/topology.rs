@@ -69,6 +69,19 @@ pub enum ExchangeKind {
     ConsistentHash,
 }
 
+impl ExchangeKind {
+    /// What AMQP calls it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::Fanout => "fanout",
+            Self::Topic => "topic",
+            Self::Headers => "headers",
+            Self::ConsistentHash => "x-consistent-hash",
+        }
+    }
+}
+
 /// The settings of an exchange.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExchangeSettings {
@@ -88,6 +101,13 @@ pub struct ExchangeSettings {
     pub hash_header: Option<String>,
 }
 
+impl ExchangeSettings {
+    /// The type that it was declared with.
+    pub fn type_name(&self) -> &'static str {
+        if self.delayed { "x-delayed-message" } else { self.kind.name() }
+    }
+}
+
 /// The `x-queue-type` of a queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum QueueKind {
@@ -100,6 +120,17 @@ pub enum QueueKind {
     Stream(Retention),
 }
 
+impl QueueKind {
+    /// Its value of `x-queue-type`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Quorum => "quorum",
+            Self::Stream(_) => "stream",
+        }
+    }
+}
+
 /// What a queue at its limit does with one more message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Overflow {
@@ -110,6 +141,17 @@ pub enum Overflow {
     Reject,
     /// Turns the new one away and dead-letters it.
     RejectAndDeadLetter,
+}
+
+impl Overflow {
+    /// Its value of `x-overflow`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DropHead => "drop-head",
+            Self::Reject => "reject-publish",
+            Self::RejectAndDeadLetter => "reject-publish-dlx",
+        }
+    }
 }
 
 /// The settings of a queue.

@@ -1,6 +1,7 @@
 //! Bindings.
 
 use braidmq_amqp::management;
+use braidmq_model::subject::swapped;
 use braidmq_model::{Destination, Properties, Request, TopologyRequest};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use schemars::JsonSchema;
@@ -89,7 +90,7 @@ impl From<BindingFacts> for Binding {
         };
         let arguments = Properties::new(&binding.arguments).map(|it| (it.name, it.value));
         let selection = Selection {
-            routing_key: Some(management::swapped(&binding.key)),
+            routing_key: Some(swapped(&binding.key)),
             arguments: Some(show_table(arguments)),
         };
         let (vhost, source) = (vhost.to_string(), binding.source);
@@ -117,7 +118,7 @@ impl Selection {
 }
 
 fn properties_key(binding: &braidmq_model::Binding) -> String {
-    let key = utf8_percent_encode(&management::swapped(&binding.key), ESCAPED).to_string();
+    let key = utf8_percent_encode(&swapped(&binding.key), ESCAPED).to_string();
     match (key.as_str(), binding.arguments.as_slice()) {
         ("", []) => "~".into(),
         (_, []) => key,
@@ -130,7 +131,7 @@ fn implicit(QueueFacts { vhost, name, .. }: QueueFacts) -> Binding {
     let binding = braidmq_model::Binding {
         source: String::new(),
         destination: Destination::Queue(name.to_string()),
-        key: management::swapped(&name),
+        key: swapped(&name),
         arguments: Vec::new(),
     };
     BindingFacts { vhost, binding, durable: false }.into()
@@ -201,7 +202,7 @@ async fn between(mut call: Call) -> Outcome<Listing<Binding>> {
 /// Many tools put a plain routing key where its `properties_key` belongs.
 async fn one(call: &mut Call) -> Outcome<BindingFacts> {
     let (mut found, wanted) = (joining(call).await?, call.part("properties_key"));
-    let key = management::swapped(&wanted);
+    let key = swapped(&wanted);
     let place = (found.iter().position(|it| properties_key(&it.binding) == wanted)).or_else(|| {
         found.iter().position(|it| it.binding.key == key && it.binding.arguments.is_empty())
     });

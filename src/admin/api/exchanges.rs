@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use braidmq_amqp::management;
-use braidmq_model::{ExchangeKind, ExchangeSettings, Request, TopologyRequest};
+use braidmq_model::{ExchangeSettings, Request, TopologyRequest};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -84,19 +84,12 @@ impl From<ExchangeFacts> for ExchangeInUse {
 impl From<ExchangeFacts> for Exchange {
     fn from(ExchangeFacts { vhost, name, settings, .. }: ExchangeFacts) -> Self {
         let ExchangeSettings { delayed, durable, auto_delete, internal, .. } = settings;
-        let routing = match settings.kind {
-            ExchangeKind::Direct => "direct",
-            ExchangeKind::Fanout => "fanout",
-            ExchangeKind::Topic => "topic",
-            ExchangeKind::Headers => "headers",
-            ExchangeKind::ConsistentHash => "x-consistent-hash",
-        };
+        let kind = settings.type_name().into();
         let arguments = Some(present([
             ("alternate-exchange", json!(settings.alternate)),
             ("hash-header", json!(settings.hash_header)),
-            ("x-delayed-type", json!(delayed.then_some(routing))),
+            ("x-delayed-type", json!(delayed.then_some(settings.kind.name()))),
         ]));
-        let kind = if delayed { "x-delayed-message" } else { routing }.into();
         let declaration = ExchangeDeclaration { kind, durable, auto_delete, internal, arguments };
         Self { vhost: vhost.to_string(), name: name.to_string(), declaration }
     }

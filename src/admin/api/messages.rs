@@ -3,6 +3,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use braidmq_amqp::management;
+use braidmq_model::subject::swapped;
 use braidmq_model::{
     Address, Browsed, Found, Key, MessageId, OversightRequest, Query, Reply, Request, Timestamp,
     TopicRequest, subject,
@@ -94,7 +95,7 @@ impl Head {
                 Address::Exchange(name) => text(name),
                 Address::Subjects | Address::Topic(_) => subject::EXCHANGE.into(),
             },
-            routing_key: management::swapped(&subject),
+            routing_key: swapped(&subject),
             subject,
             key: own(Key::MessageKey),
             tag: own(Key::Tag),

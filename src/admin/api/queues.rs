@@ -1,6 +1,7 @@
 //! AMQP queues and streams.
 
 use braidmq_amqp::management;
+use braidmq_model::subject::swapped;
 use braidmq_model::{Overflow, QueueKind, QueueSettings, Request, TopologyRequest};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -82,7 +83,7 @@ impl From<QueueFacts> for Queue {
         Self {
             vhost: facts.vhost.to_string(),
             name: facts.name.to_string(),
-            kind: type_name(facts.settings.kind),
+            kind: facts.settings.kind.name(),
             declaration: QueueDeclaration::of(&facts.settings),
             layers: Layers::of(facts.tuning.as_deref()),
             effective_arguments: QueueDeclaration::of(in_force).arguments,
@@ -97,28 +98,16 @@ impl From<QueueFacts> for Queue {
     }
 }
 
-fn type_name(kind: QueueKind) -> &'static str {
-    match kind {
-        QueueKind::Classic => "classic",
-        QueueKind::Quorum => "quorum",
-        QueueKind::Stream(_) => "stream",
-    }
-}
-
 impl QueueDeclaration {
     pub fn of(settings: &QueueSettings) -> Self {
         let (age_ms, max_bytes) = match settings.kind {
             QueueKind::Stream(retention) => (retention.age_ms, retention.bytes),
             _ => (None, settings.max_bytes),
         };
-        let overflow = match settings.overflow {
-            Overflow::DropHead => None,
-            Overflow::Reject => Some("reject-publish"),
-            Overflow::RejectAndDeadLetter => Some("reject-publish-dlx"),
-        };
-        let dead_letter_key = settings.dead_letter_subject.as_deref().map(management::swapped);
+        let overflow = (settings.overflow != Overflow::DropHead).then(|| settings.overflow.name());
+        let dead_letter_key = settings.dead_letter_subject.as_deref().map(swapped);
         let arguments = present([
-            ("x-queue-type", json!(type_name(settings.kind))),
+            ("x-queue-type", json!(settings.kind.name())),
             ("x-message-ttl", json!(settings.message_ttl_ms)),
             ("x-expires", json!(settings.expires_ms)),
             ("x-max-length", json!(settings.max_length)),

@@ -1,7 +1,6 @@
 //! What policies and overrides need: all that a declaration of the same settings would, on every
 //! name that they can ever reach.
 
-use braidmq_amqp::management::swapped;
 use braidmq_model::{ApplyTo, GroupName, Overridden, Policy, Refusal, SettingsRequest, subject};
 
 use crate::access::Action::{Configure, Read, Write};
@@ -34,7 +33,7 @@ impl Core {
                 rights.on(Configure, "queue", name)?;
                 policy::forwarding(definition).try_for_each(|(exchange, key)| {
                     rights.on(Read, "queue", name)?;
-                    rights.forward_to(exchange, key.map(swapped).as_deref())
+                    rights.forward_to(exchange, key.map(subject::swapped).as_deref())
                 })
             }
         }

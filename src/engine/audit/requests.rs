@@ -110,7 +110,7 @@ impl Core {
             }
             Object::Binding(binding) => {
                 self.is_bound(vhost, binding).then_some(())?;
-                json!({ "routing_key": crate::engine::topology::routing_key(&binding.key) })
+                json!({ "routing_key": braidmq_model::subject::swapped(&binding.key) })
             }
             Object::Queue(name) | Object::Topic(name) => {
                 let id = *names.topics.get(name)?;

@@ -39,8 +39,8 @@ impl Core {
         if let Some(id) = self.find_exchange(vhost, name)? {
             let old = self.state.exchanges[id].settings.declared();
             let comparison = Comparison(|| self.describe(vhost, "exchange", name));
-            comparison.same("type", &type_name(new), &type_name(old))?;
-            comparison.same("x-delayed-type", &kind_name(new.kind), &kind_name(old.kind))?;
+            comparison.same("type", &new.type_name(), &old.type_name())?;
+            comparison.same("x-delayed-type", &new.kind.name(), &old.kind.name())?;
             comparison.same("durable", &new.durable, &old.durable)?;
             comparison.same("auto_delete", &new.auto_delete, &old.auto_delete)?;
             comparison.same("internal", &new.internal, &old.internal)?;
@@ -154,19 +154,5 @@ impl Core {
             self.write(Record::Exchange(ExchangeRecord::Unbind(route)))?;
         }
         self.vouch_if(durable, Reply::Done)
-    }
-}
-
-fn type_name(settings: &ExchangeSettings) -> &'static str {
-    if settings.delayed { "x-delayed-message" } else { kind_name(settings.kind) }
-}
-
-fn kind_name(kind: ExchangeKind) -> &'static str {
-    match kind {
-        ExchangeKind::Direct => "direct",
-        ExchangeKind::Fanout => "fanout",
-        ExchangeKind::Topic => "topic",
-        ExchangeKind::Headers => "headers",
-        ExchangeKind::ConsistentHash => "x-consistent-hash",
     }
 }

@@ -7,7 +7,6 @@ use std::fmt::Debug;
 
 use braidmq_model::{RefusalKind, TopologyRequest};
 
-pub use self::queues::routing_key;
 use super::Core;
 use super::answer::{Answer, Caller, Refusable, refuse};
 

@@ -1,7 +1,7 @@
 //! AMQP queues. A stream queue is a native topic.
 
 use braidmq_model::{
-    ConnectionId, Durability, Overflow, QueueKind, QueueSettings, RefusalKind, Reply, TopicSettings,
+    ConnectionId, Durability, QueueKind, QueueSettings, RefusalKind, Reply, TopicSettings, subject,
 };
 use foldhash::HashSet;
 
@@ -118,7 +118,7 @@ impl Core {
             comparison.same_optional("x-durability", &new, &old)
         };
         let Some(old) = topic.work().map(|work| work.settings.declared()) else {
-            comparison.same("x-queue-type", &type_name(new.kind), &"stream")?;
+            comparison.same("x-queue-type", &new.kind.name(), &"stream")?;
             let old = topic.stream().and_then(|stream| stream.settings.declared().durability);
             same_durability(old)?;
             if let (QueueKind::Stream(new), Some(stream)) = (new.kind, topic.stream()) {
@@ -135,23 +135,19 @@ impl Core {
             comparison.same("durable", &new.durable, &old.durable)?;
         }
         comparison.same("auto_delete", &new.auto_delete, &old.auto_delete)?;
-        comparison.same("x-queue-type", &type_name(new.kind), &type_name(old.kind))?;
+        comparison.same("x-queue-type", &new.kind.name(), &old.kind.name())?;
         comparison.same_optional("x-message-ttl", &new.message_ttl_ms, &old.message_ttl_ms)?;
         comparison.same_optional("x-expires", &new.expires_ms, &old.expires_ms)?;
         comparison.same_optional("x-max-length", &new.max_length, &old.max_length)?;
         comparison.same_optional("x-max-length-bytes", &new.max_bytes, &old.max_bytes)?;
-        comparison.same(
-            "x-overflow",
-            &overflow_name(new.overflow),
-            &overflow_name(old.overflow),
-        )?;
+        comparison.same("x-overflow", &new.overflow.name(), &old.overflow.name())?;
         comparison.same_optional(
             "x-dead-letter-exchange",
             &new.dead_letter_exchange,
             &old.dead_letter_exchange,
         )?;
         let [new_key, old_key] =
-            [new, old].map(|each| each.dead_letter_subject.as_deref().map(routing_key));
+            [new, old].map(|each| each.dead_letter_subject.as_deref().map(subject::swapped));
         comparison.same_optional("x-dead-letter-routing-key", &new_key, &old_key)?;
         comparison.same("x-max-priority", &new.max_priority, &old.max_priority)?;
         comparison.same_optional("x-delivery-limit", &new.delivery_limit, &old.delivery_limit)?;
@@ -241,26 +237,5 @@ impl Core {
             }
         }
         Ok(())
-    }
-}
-
-pub fn routing_key(subject: &str) -> String {
-    String::from_utf8_lossy(&Vec::from_iter(subject.bytes().map(braidmq_model::subject::swap)))
-        .into_owned()
-}
-
-fn type_name(kind: QueueKind) -> &'static str {
-    match kind {
-        QueueKind::Classic => "classic",
-        QueueKind::Quorum => "quorum",
-        QueueKind::Stream(_) => "stream",
-    }
-}
-
-fn overflow_name(overflow: Overflow) -> &'static str {
-    match overflow {
-        Overflow::DropHead => "drop-head",
-        Overflow::Reject => "reject-publish",
-        Overflow::RejectAndDeadLetter => "reject-publish-dlx",
     }
 }

@@ -3,13 +3,12 @@
 use amq_protocol::protocol::queue::Declare;
 use braidmq_model::limits::DELAY_MS;
 use braidmq_model::{
-    Durability, Kind, Ladder, Overflow, QueueKind, QueueSettings, Retention, Value,
+    Durability, Kind, Ladder, Overflow, QueueKind, QueueSettings, Retention, Value, subject,
 };
 
 use super::{Arguments, interval_ms, text};
 use crate::fault::Fault;
 use crate::limits::{LADDER_STEPS, TTL_MS};
-use crate::names;
 
 /// The word for each [`Overflow`].
 pub const OVERFLOWS: [(&str, Overflow); 3] = [
@@ -74,7 +73,7 @@ pub(crate) fn queue_settings(declare: &Declare, name: &str) -> Result<QueueSetti
         max_bytes,
         overflow: arguments.choice("x-overflow", &OVERFLOWS)?.unwrap_or_default(),
         dead_letter_exchange: dead_letter_exchange.map(String::from),
-        dead_letter_subject: dead_letter_key.map(names::subject_of),
+        dead_letter_subject: dead_letter_key.map(subject::swapped),
         max_priority: arguments.unsigned("x-max-priority", 0, u8::MAX.into())?.unwrap_or(0) as u8,
         delivery_limit: delivery_limit.and_then(|limit| limit.try_into().ok()),
         single_active_consumer: single_active_consumer.unwrap_or(false),

@@ -2,13 +2,15 @@
 
 use amq_protocol::protocol::{exchange, queue};
 use amq_protocol::types::{FieldTable, ShortString};
-use braidmq_model::{Binding, ChannelId, Destination, QueueKind, Request, TopologyRequest, Turn};
+use braidmq_model::{
+    Binding, ChannelId, Destination, QueueKind, Request, TopologyRequest, Turn, subject,
+};
 
 use super::{Answer, Ask, Channel, DONE, Link};
 use crate::arguments::{binding_arguments, exchange_settings, queue_settings};
 use crate::fault::{Code, Fault};
 use crate::method::Method;
-use crate::names::{self, REPLY_QUEUE_PREFIX, REPLY_TO, resource};
+use crate::names::{REPLY_QUEUE_PREFIX, REPLY_TO, resource};
 
 pub(super) fn exchange_method(
     method: Method<'_>,
@@ -135,5 +137,5 @@ fn binding(
 ) -> Result<Binding, Fault> {
     let source = resource(source);
     let arguments = binding_arguments(arguments, &source)?;
-    Ok(Binding { source, destination, key: names::subject_of(key), arguments })
+    Ok(Binding { source, destination, key: subject::swapped(key), arguments })
 }

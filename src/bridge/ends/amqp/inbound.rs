@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use braidmq_amqp::management::swapped;
 use braidmq_amqp::relay;
 use braidmq_model::Timestamp;
 use braidmq_model::limits::BODY_BYTES;
+use braidmq_model::subject::swapped;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 use lapin::message::Delivery;
