@@ -16,13 +16,16 @@ pub const MOST_CLOCK_SKEW_MS: u64 = 15 * 3_600_000;
 
 /// A new key and its secret.
 pub fn generate(user: String, clock_skew_ms: u64) -> (AccessKey, Secret) {
-    (AccessKey { id: hex(&random::<10>()), user, clock_skew_ms }, Secret(hex(&random::<20>())))
+    (
+        AccessKey { id: hex::encode(random::<10>()), user, clock_skew_ms },
+        Secret(hex::encode(random::<20>())),
+    )
 }
 
 /// The digest that a client sends for `time`.
 pub fn sign(secret: &str, time: &str) -> String {
     let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, secret.as_bytes());
-    hex(hmac::sign(&key, time.as_bytes()).as_ref())
+    hex::encode(hmac::sign(&key, time.as_bytes()))
 }
 
 /// The key that made a signature, which is `stored` under the id that it names. The refusal does
@@ -59,10 +62,6 @@ fn read_time(text: &str) -> Option<Timestamp> {
     };
     let time = humantime::parse_rfc3339(&format!("{year}-{month}-{day_and_hour}:{minute}:{rest}"));
     Some(Timestamp(time.ok()?.duration_since(UNIX_EPOCH).ok()?.as_millis() as u64))
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ pub fn time(ms: u64) -> String {
     humantime::format_rfc3339_seconds(time).to_string()
 }
 
-/// Whether a terminal may act on it, or reorder the text around it.
+/// Whether a terminal may act on it, end a line at it, or reorder the text around it.
 pub fn is_unprintable(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use clap::Args;
 
-use super::store::{Folder, Outcome, about, check, make_sibling, require_sound};
+use super::Fallible;
+use super::store::{Folder, about, check, make_sibling, require_sound};
 use crate::store::{FileDisk, copy_folder};
 
 #[derive(Args)]
@@ -18,16 +19,16 @@ pub struct Flags {
     broker: Folder,
 }
 
-pub fn back_up(flags: Flags) -> Outcome {
+pub fn back_up(flags: Flags) -> Fallible {
     transfer(&flags.broker.data_dir, &flags.backup)
 }
 
-pub fn restore(flags: Flags) -> Outcome {
+pub fn restore(flags: Flags) -> Fallible {
     transfer(&flags.backup, &flags.broker.data_dir)
 }
 
 /// The copy gets its name only when it is whole and synced, and a broker could start from it.
-fn transfer(from: &Path, to: &Path) -> Outcome {
+fn transfer(from: &Path, to: &Path) -> Fallible {
     let source = Arc::new(FileDisk::observe(from)?);
     match fs::symlink_metadata(to) {
         Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -35,7 +36,7 @@ fn transfer(from: &Path, to: &Path) -> Outcome {
         _ => return Err(format!("{} is not empty", to.display()).into()),
     }
     let partial = make_sibling(to, "partial")?;
-    let fill = || -> Outcome<u64> {
+    let fill = || -> Fallible<u64> {
         let target = Arc::new(FileDisk::open(&partial)?);
         copy_folder(source, target.clone())?;
         let faults = check(target)?;

@@ -1,6 +1,5 @@
 //! `braidmq consume`: a topic's messages on standard output, one to a line.
 
-use std::error::Error;
 use std::io::{self, BufWriter, Write};
 use std::num::NonZeroU64;
 use std::time::Duration;
@@ -11,6 +10,7 @@ use braidmq_client::{
 use clap::Args;
 use serde_json::json;
 
+use super::Fallible;
 use super::remote::Remote;
 
 const PREFETCH: u64 = 4096;
@@ -61,11 +61,11 @@ fn start(text: &str) -> Result<Start, &'static str> {
 }
 
 /// Prints messages until it has enough, is interrupted, or nobody reads them.
-pub fn run(flags: Flags) -> Result<(), Box<dyn Error>> {
+pub fn run(flags: Flags) -> Fallible {
     flags.remote.run(async |client| consume(&flags, client).await)
 }
 
-async fn consume(flags: &Flags, client: Client) -> Result<(), Box<dyn Error>> {
+async fn consume(flags: &Flags, client: Client) -> Fallible {
     let filter = flags.filter.clone().map(Filter::sql).or(flags.tags.clone().map(Filter::tags));
     let own_group = format!("consume-{:016x}", fastrand::u64(..));
     if flags.group.is_none() {
@@ -98,11 +98,7 @@ async fn consume(flags: &Flags, client: Client) -> Result<(), Box<dyn Error>> {
 }
 
 /// A message is acknowledged only once it has been written.
-async fn print(
-    consumer: &mut Consumer,
-    mut left: u64,
-    flags: &Flags,
-) -> Result<(), Box<dyn Error>> {
+async fn print(consumer: &mut Consumer, mut left: u64, flags: &Flags) -> Fallible {
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let mut batch = Vec::new();
     while left > 0 {
@@ -174,8 +170,6 @@ fn describe(delivery: &Delivery) -> serde_json::Value {
 fn text_or_hex(bytes: &[u8]) -> serde_json::Value {
     match str::from_utf8(bytes) {
         Ok(text) => text.into(),
-        Err(_) => {
-            json!({ "hex": bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>() })
-        }
+        Err(_) => json!({ "hex": hex::encode(bytes) }),
     }
 }

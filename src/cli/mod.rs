@@ -17,11 +17,14 @@ mod trust;
 pub mod units;
 
 use std::error::Error;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
 pub use self::admin::mosquitto;
+
+type Fallible<T = ()> = Result<T, Box<dyn Error>>;
 
 /// A message broker for MQTT, AMQP and gRPC clients on one synced commit log.
 #[derive(Parser)]
@@ -61,7 +64,7 @@ enum Command {
 
 /// Runs the command that the process was given. A failure is one line on standard error.
 pub fn main() -> ExitCode {
-    let result: Result<(), Box<dyn Error>> = match Cli::parse().command {
+    let result = match Cli::parse().command {
         Command::Serve(command_line) => serve::run(&command_line),
         Command::Config(command) => config::run(command),
         Command::Demo(flags) => demo::run(flags),
@@ -75,7 +78,7 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "braidmq", &mut script);
-            admin::print(&String::from_utf8_lossy(&script))
+            print(&String::from_utf8_lossy(&script))
         }
     };
     match result {
@@ -84,5 +87,15 @@ pub fn main() -> ExitCode {
             eprintln!("error: {error}");
             ExitCode::FAILURE
         }
+    }
+}
+
+/// Writes to standard output. A reader that has left, such as `head`, is no failure.
+fn print(text: &str) -> Fallible {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(format!("standard output: {error}").into())
+        }
+        _ => Ok(()),
     }
 }

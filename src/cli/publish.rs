@@ -1,7 +1,6 @@
 //! `braidmq publish`: messages from arguments, a file or standard input.
 
 use std::collections::VecDeque;
-use std::error::Error;
 use std::fs::File;
 use std::io::{self, BufRead, Read};
 use std::path::{Path, PathBuf};
@@ -12,6 +11,7 @@ use braidmq_model::limits::BODY_BYTES;
 use clap::Args;
 use tokio::sync::{mpsc, watch};
 
+use super::Fallible;
 use super::remote::Remote;
 
 const WAITING_LINES: usize = 64;
@@ -58,11 +58,11 @@ fn property(text: &str) -> Result<(String, String), &'static str> {
 }
 
 /// Sends the messages, and succeeds once all are on disk.
-pub fn run(flags: Flags) -> Result<(), Box<dyn Error>> {
+pub fn run(flags: Flags) -> Fallible {
     flags.remote.run(async |client| publish(&flags, client).await)
 }
 
-async fn publish(flags: &Flags, client: Client) -> Result<(), Box<dyn Error>> {
+async fn publish(flags: &Flags, client: Client) -> Fallible {
     let properties: Vec<_> = flags
         .properties
         .iter()

@@ -1,10 +1,9 @@
 //! What the commands that are a broker's clients share.
 
-use std::error::Error;
-
 use braidmq_client::{Client, ClientOptions, Login};
 use clap::Args;
 
+use super::Fallible;
 use super::trust::Trust;
 
 /// Which broker to talk to.
@@ -25,10 +24,7 @@ pub struct Remote {
 
 impl Remote {
     /// Connects, and runs `work` to its end.
-    pub fn run(
-        &self,
-        work: impl AsyncFnOnce(Client) -> Result<(), Box<dyn Error>>,
-    ) -> Result<(), Box<dyn Error>> {
+    pub fn run(&self, work: impl AsyncFnOnce(Client) -> Fallible) -> Fallible {
         let login = match &self.user {
             Some(user) => Some(Login::new(user, &password()?)),
             None => None,

@@ -2,8 +2,8 @@
 
 use clap::Args;
 
-use super::admin::print;
-use super::store::{Folder, Outcome, about, lock_to_change};
+use super::store::{Folder, about, lock_to_change};
+use super::{Fallible, print};
 use crate::access::{FIRST_USER, write_first_password};
 use crate::engine::Stopped;
 use crate::server::Clock;
@@ -17,7 +17,7 @@ pub struct Flags {
     folder: Folder,
 }
 
-pub fn reset_password(Flags { administrator, folder }: &Flags) -> Outcome {
+pub fn reset_password(Flags { administrator, folder }: &Flags) -> Fallible {
     let path = &folder.data_dir;
     let stopped = Stopped::open(lock_to_change(path)?, Clock::start().now())?;
     let known = stopped.administrators();

@@ -1,7 +1,6 @@
 //! `braidmq serve`, and its options. Each field of [`Flags`] is also a key of the configuration file
 //! and a variable; see [`config`](super::config).
 
-use std::error::Error;
 use std::io::{self, Write};
 use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
@@ -10,14 +9,14 @@ use clap::{ArgAction, Parser, value_parser};
 
 use super::config::CommandLine;
 use super::listeners::{self, Listen, plain, proxied, secure};
-use super::{log, units};
+use super::{Fallible, log, units};
 use crate::access::{KeySource, TokenSettings};
 use crate::cluster;
 use crate::engine::{Durability, Settings};
 use crate::server::tls::{ClientName, TlsSettings};
+use crate::server::{self, Config, Endpoint, Origin, Security, Service};
 
 const LEAST_SECRET_CHARACTERS: usize = 16;
-use crate::server::{self, Config, Endpoint, Origin, Security, Service};
 
 #[derive(Parser)]
 #[command(args_override_self = true)]
@@ -152,7 +151,7 @@ pub struct Flags {
 }
 
 /// Runs the broker until it is told to stop.
-pub fn run(command_line: &CommandLine) -> Result<(), Box<dyn Error>> {
+pub fn run(command_line: &CommandLine) -> Fallible {
     let flags = command_line.flags()?;
     log::start(flags.log_level, flags.log_format);
     Ok(server::run(flags.into_config()?, announce)?)

@@ -1,6 +1,5 @@
 //! `braidmq store`: checks, prints and repairs the data folder of a stopped broker.
 
-use std::error::Error;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::DirBuilderExt;
@@ -11,12 +10,10 @@ use braidmq_model::{Message, MessageId};
 use clap::{Args, Subcommand};
 use serde_json::json;
 
-use super::rescue;
+use super::{Fallible, rescue};
 use crate::cluster::{belongs_to_cluster, leave_cluster};
 use crate::engine::{Finding, inspect};
 use crate::store::{self, Disk, FileDisk, Salvage, StoreError};
-
-pub type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
 const STRANDED: &str = "stranded.jsonl";
 
@@ -44,7 +41,7 @@ pub struct Folder {
     pub data_dir: PathBuf,
 }
 
-pub fn run(command: Command) -> Outcome {
+pub fn run(command: Command) -> Fallible {
     match command {
         Command::Check(folder) => require_sound(check(lock(&folder.data_dir)?)?),
         Command::Dump(folder) => dump(lock(&folder.data_dir)?),
@@ -59,7 +56,7 @@ pub fn run(command: Command) -> Outcome {
 }
 
 /// Unlike a broker, a tool makes no folder.
-pub fn lock(path: &Path) -> Outcome<Arc<dyn Disk>> {
+pub fn lock(path: &Path) -> Fallible<Arc<dyn Disk>> {
     let is_log =
         |entry: fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b"segment-");
     if !fs::read_dir(path).map_err(about(path))?.flatten().any(is_log) {
@@ -69,7 +66,7 @@ pub fn lock(path: &Path) -> Outcome<Arc<dyn Disk>> {
 }
 
 /// Like [`lock`], for a tool that writes to the log.
-pub fn lock_to_change(path: &Path) -> Outcome<Arc<dyn Disk>> {
+pub fn lock_to_change(path: &Path) -> Fallible<Arc<dyn Disk>> {
     if belongs_to_cluster(path) {
         let advice = "the other nodes mend a damaged one, or see `braidmq store detach --help`";
         return Err(format!("{} belongs to a cluster's node: {advice}", path.display()).into());
@@ -82,16 +79,16 @@ pub fn about(path: &Path) -> impl Fn(io::Error) -> String {
 }
 
 /// Makes a folder that did not exist, beside `path` and named after it.
-pub fn make_sibling(path: &Path, suffix: &str) -> Outcome<PathBuf> {
+pub fn make_sibling(path: &Path, suffix: &str) -> Fallible<PathBuf> {
     let sibling = std::path::absolute(path)?.with_added_extension(suffix);
     DirBuilder::new().mode(0o700).create(&sibling).map_err(about(&sibling))?;
     Ok(sibling)
 }
 
 /// Prints all damage and a summary, and returns how much damage there is.
-pub fn check(disk: Arc<dyn Disk>) -> Outcome<u64> {
+pub fn check(disk: Arc<dyn Disk>) -> Fallible<u64> {
     let (mut out, mut sound, mut faults) = (io::stdout().lock(), 0u64, 0);
-    inspect(disk, |finding| -> Outcome {
+    inspect(disk, |finding| -> Fallible {
         match finding {
             Finding::Message { .. } => sound += 1,
             Finding::Damage(error, lost) => {
@@ -105,7 +102,7 @@ pub fn check(disk: Arc<dyn Disk>) -> Outcome<u64> {
     Ok(faults)
 }
 
-pub fn require_sound(faults: u64) -> Outcome {
+pub fn require_sound(faults: u64) -> Fallible {
     if faults == 0 { Ok(()) } else { Err("some of the data is damaged".into()) }
 }
 
@@ -113,7 +110,7 @@ fn describe(error: &StoreError, lost: Option<&str>) -> String {
     format!("{error}; lost: {}", lost.unwrap_or("nothing by that alone"))
 }
 
-fn dump(disk: Arc<dyn Disk>) -> Outcome {
+fn dump(disk: Arc<dyn Disk>) -> Fallible {
     let (mut out, mut faults) = (BufWriter::new(io::stdout().lock()), 0);
     inspect(disk, |finding| match finding {
         Finding::Message { holder, id, head, body } => {
@@ -134,20 +131,18 @@ fn print(
     id: MessageId,
     head: Message<'_>,
     body: &[u8],
-) -> Outcome {
+) -> Fallible {
     let subject = String::from_utf8_lossy(head.subject());
     let mut line =
         json!({ "holder": holder, "id": id.0, "time": head.time().0, "subject": subject });
     match str::from_utf8(body) {
         Ok(text) => line["body"] = text.into(),
-        Err(_) => {
-            line["body_hex"] = body.iter().map(|b| format!("{b:02x}")).collect::<String>().into()
-        }
+        Err(_) => line["body_hex"] = hex::encode(body).into(),
     }
     Ok(writeln!(out, "{line}")?)
 }
 
-fn repair(path: &Path) -> Outcome {
+fn repair(path: &Path) -> Fallible {
     let (disk, mut out) = (lock_to_change(path)?, io::stdout());
     let mut needs_repair = false;
     let start = inspect(disk.clone(), |finding| {
@@ -165,7 +160,7 @@ fn repair(path: &Path) -> Outcome {
     Ok(())
 }
 
-fn keep_copy(path: &Path) -> Outcome<PathBuf> {
+fn keep_copy(path: &Path) -> Fallible<PathBuf> {
     let copy = make_sibling(path, "before-repair")?;
     for entry in fs::read_dir(path)? {
         let entry = entry?;
@@ -180,7 +175,7 @@ fn keep_copy(path: &Path) -> Outcome<PathBuf> {
     Ok(copy)
 }
 
-fn mend(disk: Arc<dyn Disk>, copy: &Path) -> Outcome {
+fn mend(disk: Arc<dyn Disk>, copy: &Path) -> Fallible {
     let (path, mut out, mut count) = (copy.join(STRANDED), io::stdout(), 0u64);
     let mut stranded = BufWriter::new(File::create(&path).map_err(about(&path))?);
     store::repair(disk, |salvage| match salvage {

@@ -23,7 +23,7 @@ pub struct Flags {
     target: Target,
 }
 
-pub fn run(Flags { kind, by, only_vhost, run, target }: Flags) -> Fallible<()> {
+pub fn run(Flags { kind, by, only_vhost, run, target }: Flags) -> Fallible {
     let path = ["audit"].into_iter().chain(only_vhost.then_some(&*target.vhost));
     let order = Order::list(path, "id time user address action kind vhost name after");
     carry_out(&target, run.of(order).with("kind", kind).with("user", by))

@@ -49,7 +49,7 @@ fn definitions(text: &str) -> Result<Value, String> {
 }
 
 /// Succeeds only if all was carried over.
-pub fn run(flags: &Flags) -> Fallible<()> {
+pub fn run(flags: &Flags) -> Fallible {
     let (target, mut skipped) = (&flags.target, Vec::new());
     let mut definitions =
         flags.definitions.as_deref().map(|it| parse(it, definitions)).transpose()?;

@@ -20,16 +20,12 @@ mod top;
 mod topics;
 mod trace;
 
-use std::error::Error;
-use std::io::{self, Write};
-
 use clap::{Args, Subcommand};
 use serde_json::Value;
 
 use self::http::Target;
 use self::order::{Order, View};
-
-type Fallible<T> = Result<T, Box<dyn Error>>;
+use super::{Fallible, print};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -105,12 +101,12 @@ pub struct Noun<V: Verb> {
 }
 
 impl<V: Verb> Noun<V> {
-    fn run(self) -> Fallible<()> {
+    fn run(self) -> Fallible {
         carry_out(&self.target, self.verb.order(&self.target.vhost)?)
     }
 }
 
-pub fn run(command: Command) -> Fallible<()> {
+pub fn run(command: Command) -> Fallible {
     match command {
         Command::Status(target) => carry_out(&target, Order::show(["overview"])),
         Command::Top(flags) => top::run(flags),
@@ -145,7 +141,7 @@ pub fn run(command: Command) -> Fallible<()> {
     }
 }
 
-fn carry_out(target: &Target, order: Order) -> Fallible<()> {
+fn carry_out(target: &Target, order: Order) -> Fallible {
     let answer = target.send(&order)?;
     print(&match order.view {
         _ if answer.is_null() => return Ok(()),
@@ -159,13 +155,4 @@ fn carry_out(target: &Target, order: Order) -> Fallible<()> {
         eprintln!("There may be more: go on with --after {}", table::cell(next));
     }
     Ok(())
-}
-
-pub fn print(text: &str) -> Fallible<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(format!("standard output: {error}").into())
-        }
-        _ => Ok(()),
-    }
 }

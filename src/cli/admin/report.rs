@@ -44,7 +44,7 @@ fn time(text: &str) -> Result<String, humantime::TimestampError> {
     Ok(since.unwrap_or_default().as_millis().to_string())
 }
 
-pub fn run(Flags { at, span, section, csv, list, target }: Flags) -> Fallible<()> {
+pub fn run(Flags { at, span, section, csv, list, target }: Flags) -> Fallible {
     let answer = target.send(&match (list, csv) {
         (true, _) => Order::show(["reports"]).with("span", Some(&span)),
         (_, true) => Order::show(["reports", &span, &at, "csv"]).with("section", section.as_ref()),

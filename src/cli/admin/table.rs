@@ -4,6 +4,7 @@
 use serde_json::Value;
 
 use crate::admin::text::{is_unprintable, time};
+use crate::cli::log::one_line;
 
 const PAYLOAD_CHARACTERS: usize = 60;
 /// The fields that hold milliseconds since 1970.
@@ -23,14 +24,7 @@ const TIMES: &[&str] = &[
 
 /// JSON itself escapes only the first 32 control characters.
 pub fn json_line(value: &Value) -> String {
-    let mut line = String::new();
-    for character in value.to_string().chars() {
-        match is_unprintable(character) {
-            true => line += &format!("\\u{:04x}", u32::from(character)),
-            false => line.push(character),
-        }
-    }
-    line + "\n"
+    one_line(&value.to_string()) + "\n"
 }
 
 pub fn cell(value: &Value) -> String {

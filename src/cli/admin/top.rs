@@ -30,7 +30,7 @@ pub struct Flags {
     target: Target,
 }
 
-pub fn run(Flags { interval, count, target }: Flags) -> Fallible<()> {
+pub fn run(Flags { interval, count, target }: Flags) -> Fallible {
     let mut earlier = Value::Null;
     for number in 0..count.unwrap_or(u64::MAX) {
         if number > 0 {

@@ -26,7 +26,7 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn run(self) -> Fallible<()> {
+    pub fn run(self) -> Fallible {
         let order = Order::show(["trace", &self.target.vhost]).with("id", self.id);
         let order = order.with("key", self.key).with("topic", self.topic).with("limit", self.limit);
         let answer = self.target.send(&order)?;
@@ -74,7 +74,7 @@ pub struct History {
 }
 
 impl History {
-    pub fn run(self) -> Fallible<()> {
+    pub fn run(self) -> Fallible {
         let Self { client, search, target } = self;
         let Some(client) = client else {
             let columns =

@@ -7,13 +7,11 @@ mod file;
 mod layers;
 mod printed;
 
-use std::error::Error;
-
 use clap::{Arg, CommandFactory, Subcommand};
 
 pub use self::layers::CommandLine;
-use super::admin::print;
 use super::serve::Flags;
+use super::{Fallible, print};
 use crate::server;
 
 #[derive(Subcommand)]
@@ -24,7 +22,7 @@ pub enum Command {
     Default,
 }
 
-pub fn run(command: Command) -> Result<(), Box<dyn Error>> {
+pub fn run(command: Command) -> Fallible {
     match command {
         Command::Default => print(&printed::default_file()),
         Command::Check(command_line) => {

@@ -8,7 +8,6 @@ mod fleet;
 mod shop;
 mod warehouse;
 
-use std::error::Error;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::time::Duration;
@@ -18,8 +17,7 @@ use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::broker::{Broker, Site};
-
-type Fallible<T = ()> = Result<T, Box<dyn Error>>;
+use super::Fallible;
 
 const ADMINISTRATOR: &str = "demo";
 const PASSWORD_LETTERS: &[u8; 32] = b"abcdefghijkmnpqrstuvwxyz23456789";
