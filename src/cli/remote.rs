@@ -1,10 +1,13 @@
 //! What the commands that are a broker's clients share.
 
-use braidmq_client::{Client, ClientOptions, Login};
+use braidmq_client::{Client, ClientOptions, Error, ErrorKind, Login};
 use clap::Args;
 
 use super::Fallible;
 use super::trust::Trust;
+
+/// For whoever was turned away and named no user.
+pub const LOGIN_HINT: &str = "give --user, and its password in BRAIDMQ_PASSWORD";
 
 /// Which broker to talk to.
 #[derive(Args)]
@@ -32,7 +35,14 @@ impl Remote {
         let (vhost, tls) = (self.vhost.clone(), self.trust.for_sdk()?);
         let options = ClientOptions { vhost, login, tls, ..ClientOptions::default() };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(async { work(Client::connect_with(&self.native, options).await?).await })
+        let connecting = Client::connect_with(&self.native, options);
+        runtime.block_on(async { work(connecting.await?).await }).map_err(|error| {
+            let kind = error.downcast_ref::<Error>().map(Error::kind);
+            match kind == Some(ErrorKind::Unauthenticated) && self.user.is_none() {
+                true => format!("{error}; {LOGIN_HINT}").into(),
+                false => error,
+            }
+        })
     }
 }
 

@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 
 use super::order::Order;
 use super::{Fallible, table};
-use crate::cli::remote::password;
+use crate::cli::remote::{LOGIN_HINT, password};
 use crate::cli::trust::Trust;
 
 const CONNECTING: Duration = Duration::from_secs(10);
@@ -58,7 +58,7 @@ impl Target {
         match answer.get("reason").map(table::cell) {
             _ if status.is_success() => Ok(answer),
             Some(reason) if status == StatusCode::UNAUTHORIZED && self.user.is_none() => {
-                Err(format!("{reason}; give --user, and its password in BRAIDMQ_PASSWORD").into())
+                Err(format!("{reason}; {LOGIN_HINT}").into())
             }
             reason => {
                 Err(reason.unwrap_or_else(|| format!("{} answered {status}", self.http)).into())

@@ -72,3 +72,12 @@ fn a_failure_is_one_line_that_names_the_cause() {
         assert!(complaint.contains(words) && complaint.lines().count() == 1, "{complaint}");
     }
 }
+
+#[test]
+fn a_command_that_lacks_a_login_is_told_how_to_give_one() {
+    let broker = Broker::start_with(&["--proxy-protocol", "mqtt"]);
+    for arguments in [&["publish", "orders", "x"][..], &["consume", "orders"]] {
+        let complaint = run(&broker, arguments, b"").unwrap_err();
+        assert!(complaint.contains("needs a login; give --user"), "{complaint}");
+    }
+}
