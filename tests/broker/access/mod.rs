@@ -9,6 +9,6 @@ mod native;
 mod open_mode;
 mod rescue;
 mod revoking;
-mod rig;
+pub(crate) mod rig;
 mod scram;
 mod tokens;

@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::time::Duration;
 
+pub use braidmq_rig::amqp::frames::{array, headers, plain, table, text};
 use futures_util::StreamExt;
 pub use lapin::message::Delivery;
 pub use lapin::options::*;
@@ -298,32 +299,8 @@ pub fn numbers(count: usize) -> Vec<String> {
     (0..count).map(|number| number.to_string()).collect()
 }
 
-pub fn plain() -> BasicProperties {
-    BasicProperties::default()
-}
-
-pub fn headers(fields: Fields<'_>) -> BasicProperties {
-    plain().with_headers(table(fields))
-}
-
 pub fn expiring(ms: i32) -> BasicProperties {
     plain().with_expiration(ms.to_string().into())
-}
-
-pub fn table(fields: Fields<'_>) -> FieldTable {
-    let mut table = FieldTable::default();
-    for (name, value) in fields {
-        table.insert((*name).into(), value.clone());
-    }
-    table
-}
-
-pub fn text(text: &str) -> AMQPValue {
-    AMQPValue::LongString(text.into())
-}
-
-pub fn array(items: &[AMQPValue]) -> AMQPValue {
-    AMQPValue::FieldArray(items.to_vec().into())
 }
 
 pub fn dead_letters_to(queue: &str) -> [(&'static str, AMQPValue); 2] {

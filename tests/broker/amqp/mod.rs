@@ -3,7 +3,6 @@
 pub(crate) mod client;
 mod connections;
 mod consuming;
-mod crossing;
 mod dead_letters;
 mod declaring;
 mod expiry;

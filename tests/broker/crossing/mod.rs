@@ -4,11 +4,12 @@ mod names;
 mod properties;
 mod queues;
 mod replies;
+mod stock_clients;
 
 use futures_util::StreamExt;
 use lapin::message::Delivery;
 use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
-use lapin::types::{AMQPValue, FieldTable};
+use lapin::types::FieldTable;
 use lapin::{BasicProperties, Channel, Connection, Consumer};
 use tokio::runtime::{Builder, Runtime};
 
@@ -94,24 +95,4 @@ impl Backend {
     fn publish(&self, key: &str, body: &str) {
         self.publish_with(key, body, BasicProperties::default());
     }
-}
-
-fn table<const N: usize>(fields: [(&str, AMQPValue); N]) -> FieldTable {
-    let mut table = FieldTable::default();
-    for (name, value) in fields {
-        table.insert(name.into(), value);
-    }
-    table
-}
-
-fn with_headers<const N: usize>(headers: [(&str, AMQPValue); N]) -> BasicProperties {
-    BasicProperties::default().with_headers(table(headers))
-}
-
-fn string(text: &str) -> AMQPValue {
-    AMQPValue::LongString(text.into())
-}
-
-fn header<'a>(delivery: &'a Delivery, name: &str) -> Option<&'a AMQPValue> {
-    delivery.properties.headers().as_ref()?.inner().get(name)
 }

@@ -2,7 +2,8 @@
 
 use mqtt_proto::v5::DisconnectReasonCode::MalformedPacket;
 
-use super::{Backend, header, string};
+use super::Backend;
+use crate::amqp::client::{self as amqp, header};
 use crate::harness::Broker;
 use crate::harness::mqtt::*;
 
@@ -63,7 +64,7 @@ fn a_long_topic_is_routed_whole_and_its_key_is_cut_at_a_character() {
     Client::connect(&broker, "p").publish(&topic, "", 1);
     let delivery = backend.next(&mut consumer);
     assert_eq!(delivery.routing_key.as_str(), "é".repeat(127));
-    assert_eq!(header(&delivery, "x-mqtt-topic"), Some(&string(&topic)));
+    assert_eq!(header(&delivery, "x-mqtt-topic"), Some(&amqp::text(&topic)));
 }
 
 #[test]

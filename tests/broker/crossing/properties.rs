@@ -3,7 +3,8 @@
 use lapin::BasicProperties;
 use lapin::types::AMQPValue;
 
-use super::{Backend, header, string, with_headers};
+use super::Backend;
+use crate::amqp::client::{self as amqp, header, headers};
 use crate::harness::Broker;
 use crate::harness::mqtt::*;
 
@@ -29,10 +30,10 @@ fn a_message_from_amqp_has_qos_1_unless_its_headers_say_otherwise() {
         assert_eq!(qos(&device.take()), 1);
     }
     for level in 0..3 {
-        backend.publish_with("t", "", with_headers([("x-mqtt-qos", AMQPValue::LongInt(level))]));
+        backend.publish_with("t", "", headers(&[("x-mqtt-qos", AMQPValue::LongInt(level))]));
         assert_eq!(i32::from(qos(&device.take())), level);
     }
-    backend.publish_with("t", "kept", with_headers([("x-mqtt-retain", AMQPValue::Boolean(true))]));
+    backend.publish_with("t", "kept", headers(&[("x-mqtt-retain", AMQPValue::Boolean(true))]));
     let late = Client::subscriber(&broker, "t", 1).take();
     assert_eq!((text(&late), late.retain), ("kept", true));
 }
@@ -56,8 +57,8 @@ fn mqtt_properties_reach_amqp_alike_from_memory_and_from_disk() {
         assert_eq!(*delivery.properties.content_type(), Some("application/json".into()));
         let expiration = delivery.properties.expiration().as_ref().unwrap();
         assert!((500_000..=600_000).contains(&expiration.as_str().parse::<u32>().unwrap()));
-        assert_eq!(header(&delivery, "room"), Some(&string("7")));
-        assert_eq!(header(&delivery, "x-mqtt-client-id"), Some(&string("device")));
+        assert_eq!(header(&delivery, "room"), Some(&amqp::text("7")));
+        assert_eq!(header(&delivery, "x-mqtt-client-id"), Some(&amqp::text("device")));
     }
 }
 
@@ -66,11 +67,11 @@ fn amqp_scalars_become_text_alike_from_memory_and_from_disk() {
     let mut broker = Broker::start();
     let mut device = Client::resume(&broker, "device");
     device.subscribe("t", 1);
-    let properties = with_headers([
+    let properties = headers(&[
         ("a", AMQPValue::Boolean(true)),
         ("b", AMQPValue::LongLongInt(-7)),
         ("c", AMQPValue::Double(1.5)),
-        ("d", string("é")),
+        ("d", amqp::text("é")),
         ("e", AMQPValue::FieldTable(Default::default())),
     ]);
     Backend::connect(&broker).publish_with("t", "", properties.with_content_type("a/b".into()));
@@ -114,7 +115,10 @@ fn no_client_can_forge_the_sender() {
     let mut publish = message("t", "", 1);
     publish.properties.user_properties = vec![property("x-mqtt-client-id", "other")];
     Client::connect(&broker, "device").publish_with(publish);
-    assert_eq!(header(&backend.next(&mut consumer), "x-mqtt-client-id"), Some(&string("device")));
-    backend.publish_with("t", "", with_headers([("x-mqtt-client-id", string("other"))]));
+    assert_eq!(
+        header(&backend.next(&mut consumer), "x-mqtt-client-id"),
+        Some(&amqp::text("device"))
+    );
+    backend.publish_with("t", "", headers(&[("x-mqtt-client-id", amqp::text("other"))]));
     assert_eq!(header(&backend.next(&mut consumer), "x-mqtt-client-id"), None);
 }

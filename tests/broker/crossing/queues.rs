@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use lapin::types::AMQPValue;
 
-use super::{Backend, string, table, with_headers};
+use super::Backend;
+use crate::amqp::client::{self as amqp, headers, table};
 use crate::harness::Broker;
 use crate::harness::mqtt::*;
 
@@ -71,7 +72,7 @@ fn a_subscription_to_a_missing_queue_is_refused() {
 fn devices_join_consumer_groups_of_a_stream() {
     let broker = Broker::start();
     let backend = Backend::connect(&broker);
-    backend.declare_with("log", table([("x-queue-type", string("stream"))]));
+    backend.declare_with("log", table(&[("x-queue-type", amqp::text("stream"))]));
     let mut devices = ["$group/a/log", "$group/b/log"].map(|it| Client::subscriber(&broker, it, 1));
     numbers(0..3).iter().for_each(|it| assert!(backend.send("", "log", it, Default::default())));
     devices.iter_mut().for_each(|device| assert_eq!(device.take_texts(3), numbers(0..3)));
@@ -86,7 +87,7 @@ fn a_delayed_message_is_routed_when_it_is_due_also_after_a_crash() {
     let mut publish = message("t", "property", 1);
     publish.properties.user_properties = vec![property("x-delay", "5000")];
     device.publish_with(publish);
-    let delayed = with_headers([("x-delay", AMQPValue::LongInt(5_000))]);
+    let delayed = headers(&[("x-delay", AMQPValue::LongInt(5_000))]);
     Backend::connect(&broker).publish_with("t", "header", delayed);
     broker.kill();
     broker.restart();

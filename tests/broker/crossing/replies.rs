@@ -4,7 +4,8 @@ use lapin::BasicProperties;
 use lapin::message::Delivery;
 use mqtt_proto::v5::Publish;
 
-use super::{Backend, header, string, with_headers};
+use super::Backend;
+use crate::amqp::client::{self as amqp, header, headers};
 use crate::harness::Broker;
 use crate::harness::mqtt::*;
 
@@ -79,11 +80,14 @@ fn rabbitmqs_reply_headers_work_in_both_directions() {
     let mut requests = backend.subscribe("rpc");
     let mut device = Client::subscriber(&broker, "cmd", 1);
     device.publish_with(request("reply/7", b"1"));
-    assert_eq!(header(&backend.next(&mut requests), "x-reply-to-topic"), Some(&string("reply.7")));
+    assert_eq!(
+        header(&backend.next(&mut requests), "x-reply-to-topic"),
+        Some(&amqp::text("reply.7"))
+    );
 
     let correlation = lapin::types::AMQPValue::ByteArray(vec![0, 255].into());
-    let headers = [("x-reply-to-topic", string("reply.8")), ("x-correlation-id", correlation)];
-    backend.publish_with("cmd", "", with_headers(headers));
+    let fields = [("x-reply-to-topic", amqp::text("reply.8")), ("x-correlation-id", correlation)];
+    backend.publish_with("cmd", "", headers(&fields));
     let got = device.take().properties;
     assert_eq!(got.response_topic.as_deref(), Some("reply/8"));
     assert_eq!(got.correlation_data.unwrap(), [0, 255][..]);

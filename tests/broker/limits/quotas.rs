@@ -2,20 +2,15 @@
 
 use braidmq_client::{ErrorKind, Message, ProducerOptions};
 use mqtt_proto::Pid;
-use mqtt_proto::v5::{Connect, Subscribe};
+use mqtt_proto::v5::Subscribe;
 use serde_json::json;
 
 use super::rig::*;
+use crate::access::rig::connack;
 use crate::admin::http::Api;
 use crate::amqp::client::*;
 use crate::harness::Broker;
 use crate::harness::mqtt::{self, Client as Device, answer};
-
-fn connack(broker: &Broker, connect: Connect) -> u8 {
-    let mut client = Device::over(mqtt::socket(broker.mqtt));
-    client.send(connect);
-    answer!(client, Connack).reason_code as u8
-}
 
 #[test]
 fn connections_of_all_protocols_share_a_quota_that_keeps_no_operator_out() {

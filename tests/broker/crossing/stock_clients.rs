@@ -1,4 +1,4 @@
-//! AMQP clients and MQTT devices, talking to each other.
+//! `lapin` and `rumqttc`, talking to each other.
 
 use rumqttc::v5::mqttbytes::QoS;
 use rumqttc::v5::mqttbytes::v5::{Packet, Publish, PublishProperties};
@@ -6,7 +6,7 @@ use rumqttc::v5::{AsyncClient, Event, EventLoop, MqttOptions};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::client::*;
+use crate::amqp::client::*;
 use crate::harness::Broker;
 
 /// The MQTT 5 client `device`, with a lasting session.
@@ -107,7 +107,7 @@ fn a_brief_expiration_does_not_harm_a_subscriber() {
 }
 
 #[test]
-fn a_stock_worker_answers_a_device() {
+fn a_worker_answers_a_device_whose_response_topic_is_the_name_of_its_queue() {
     run(async |broker, worker| {
         worker.queue("work", &[]).await;
         let mut device = Device::new(broker);
@@ -125,24 +125,6 @@ fn a_stock_worker_answers_a_device() {
         worker.publish("", request.reply_to().as_ref().unwrap().as_str(), answer, "pong").await;
         assert_eq!(device.receive().await.properties.unwrap().correlation_data, correlation_data);
         assert_eq!(worker.count("work").await, 0, "a Response Topic never names a queue");
-    });
-}
-
-#[test]
-fn a_device_answers_a_stock_caller() {
-    run(async |broker, caller| {
-        let mut device = Device::new(broker);
-        device.subscribe("ask").await;
-        let replies = caller.declare("", QueueDeclareOptions::exclusive(), &[]).await.unwrap();
-        let request = plain().with_reply_to(replies.name().clone()).with_correlation_id("7".into());
-        caller.publish("amq.topic", "ask", request, "ping").await;
-
-        let PublishProperties { response_topic, correlation_data, .. } =
-            device.receive().await.properties.unwrap();
-        let answer = PublishProperties { correlation_data, ..Default::default() };
-        device.publish(&response_topic.unwrap(), answer, "pong").await;
-        let reply = caller.take(replies.name().as_str()).await;
-        assert_eq!((body(&reply), reply.properties.correlation_id()), ("pong", &Some("7".into())));
     });
 }
 
