@@ -6,7 +6,7 @@ pub mod access;
 mod admin;
 mod bridge;
 pub mod cli;
-pub mod cluster;
+mod cluster;
 pub mod engine;
 mod policy;
 pub mod reports;
