@@ -17,8 +17,6 @@ pub const LEASES: usize = 1 << 20;
 pub const BLOCKED_ENTRIES: usize = 1 << 20;
 /// How many of the messages that expire behind a live one a queue watches, for each priority.
 pub const EARLY_EXPIRIES: usize = 1 << 16;
-/// The most steps of a retry ladder.
-pub const LADDER_STEPS: usize = 64;
 
 /// The longest name of a native topic.
 pub const TOPIC_NAME_BYTES: usize = 127;

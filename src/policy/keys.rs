@@ -2,12 +2,11 @@
 
 use braidmq_amqp::limits::TTL_MS;
 use braidmq_amqp::management::interval_ms;
-use braidmq_model::limits::DELAY_MS;
+use braidmq_model::limits::{DELAY_MS, LADDER_STEPS};
 use braidmq_model::{Definition, PolicyKind, Term};
 use serde_json::{Map, Value, json};
 
 use super::Sort::{self, Classic, Exchange, Group, Quorum, Stream, Topic};
-use crate::engine::limits::LADDER_STEPS;
 
 pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 pub const CONSUMER_TIMEOUT: &str = "consumer-timeout";

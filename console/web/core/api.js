@@ -5,7 +5,7 @@ const TICKET = "braidmq.ticket";
 /** @typedef {Record<string, string | number | boolean | null | undefined>} Query */
 
 /** The API's refusal of a call. The status is 0 if no answer came. */
-export class Refusal extends Error {
+class Refusal extends Error {
   /** @param {number} status @param {string} reason */
   constructor(status, reason) {
     super(reason);

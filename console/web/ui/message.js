@@ -50,7 +50,7 @@ export function showMessage(message) {
 export const address = (head) => code(head.exchange === "amq.topic" ? head.subject : head.routing_key);
 
 /** @param {Column<Api.Message>[]} extra @returns {Column<Api.Message>[]} */
-export const messageColumns = (...extra) => [
+const messageColumns = (...extra) => [
   { title: "Id", cell: (it) => h("button", { type: "button", class: "link", onclick: () => showMessage(it) }, it.id) },
   { title: "Received", cell: (it) => when(it.time), minor: true },
   { title: "Subject", cell: address },

@@ -30,8 +30,5 @@ pub const LATEST_TIME_S: u64 = 253_402_300_799;
 /// The largest `timestamp` property. Applications fill it with milliseconds too, and clients cope.
 pub const LATEST_TIME_MS: u64 = LATEST_TIME_S * 1000;
 
-/// The most steps in a retry ladder.
-pub const LADDER_STEPS: usize = 64;
-
 /// How long a client has to answer `connection.close`.
 pub const CLOSE_MS: u64 = 1000;

@@ -21,5 +21,8 @@ pub const LOGIN_MS: u64 = 10_000;
 /// The longest delay: ten years.
 pub const DELAY_MS: u64 = 3653 * 24 * 3_600_000;
 
+/// The most steps in a [`Ladder`](crate::Ladder).
+pub const LADDER_STEPS: usize = 64;
+
 /// The [credit](crate::Command::Credit) that a connection starts with.
 pub const INITIAL_CREDIT_BYTES: u32 = 64 << 10;

@@ -1,3 +1,5 @@
+//! The commit log as Raft's log, under openraft's own suite.
+
 use std::sync::Arc;
 
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt};

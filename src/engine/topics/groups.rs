@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use braidmq_model::limits::LADDER_STEPS;
 use braidmq_model::{
     Filter, GroupInfo, GroupMode, GroupName, GroupSettings, RefusalKind, Reply, Start,
 };
@@ -338,10 +339,10 @@ fn checked(name: &str, settings: &GroupSettings) -> Refusable<GroupSettings> {
     if let Some(filter) = &settings.filter {
         Selector::compile(filter)?;
     }
-    if settings.ladder.0.len() > limits::LADDER_STEPS {
+    if settings.ladder.0.len() > LADDER_STEPS {
         return refuse(
             RefusalKind::Invalid,
-            format!("a retry ladder has at most {} steps", limits::LADDER_STEPS),
+            format!("a retry ladder has at most {LADDER_STEPS} steps"),
         );
     }
     if settings.lease_ms == 0 {

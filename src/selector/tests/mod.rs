@@ -1,3 +1,5 @@
+//! The filter language, by its rules and against SQLite.
+
 mod language;
 mod sqlite;
 

@@ -1,14 +1,14 @@
 //! The arguments of `queue.declare`.
 
 use amq_protocol::protocol::queue::Declare;
-use braidmq_model::limits::DELAY_MS;
+use braidmq_model::limits::{DELAY_MS, LADDER_STEPS};
 use braidmq_model::{
     Durability, Kind, Ladder, Overflow, QueueKind, QueueSettings, Retention, Value, subject,
 };
 
 use super::{Arguments, interval_ms, text};
 use crate::fault::Fault;
-use crate::limits::{LADDER_STEPS, TTL_MS};
+use crate::limits::TTL_MS;
 
 /// The word for each [`Overflow`].
 pub const OVERFLOWS: [(&str, Overflow); 3] = [
