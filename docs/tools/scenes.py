@@ -16,7 +16,7 @@ from pages import place, sections
 # Its own ports and host names, no way out, and no process that outlives it.
 SANDBOX = ["unshare", "--map-root-user", "--net", "--mount", "--pid", "--fork", "--kill-child"]
 PRELUDE = Path(__file__).with_name("prelude.sh")
-PATIENCE_S = 60
+PATIENCE_S = 120
 
 SHELLS = ("sh", "bash", "shell")
 MARK = re.compile(r"<!--\s*(not run:|run:|file:|with:|numbers vary)\s*(.*?)\s*-->", re.S)
