@@ -55,14 +55,15 @@ fn copy(from: &Folder, to: &Folder, segments: &Segments, chosen: Chosen, end: u6
     for segment in all {
         if manifest.needs(&segment) || replayed.iter().any(|other| Arc::ptr_eq(other, &segment)) {
             let written = if segment.is_pack() { u64::MAX } else { segment.offset_of(end) };
-            copy_file(from, to, &segment.name(), written)?;
+            copy_file(from, to, &segment.name(), None, written)?;
         }
     }
     for file in &manifest.page_files {
         // The first checkpoint in the copy makes up for one that is missing here.
-        for name in file.names() {
-            if from.file_if_any(&name)?.is_some() {
-                copy_file(from, to, &name, u64::MAX)?;
+        let [first, second] = &file.names();
+        for (name, twin) in [(first, second), (second, first)] {
+            if from.file_if_any(name)?.is_some() {
+                copy_file(from, to, name, Some(twin), u64::MAX)?;
             }
         }
     }
@@ -86,12 +87,19 @@ fn look(folder: &Folder) -> Result<(Segments, Chosen, u64)> {
     Ok((segments, chosen, replay.position()))
 }
 
-/// Makes a file of the same size that holds the first `bytes`, and zeros after them.
-fn copy_file(from: &Folder, to: &Folder, name: &str, bytes: u64) -> Result {
+/// Makes a file of the same size that holds the first `bytes`, and zeros after them. What the disk
+/// cannot read comes from its `twin`.
+fn copy_file(from: &Folder, to: &Folder, name: &str, twin: Option<&str>, bytes: u64) -> Result {
     let (source, target) = (from.file(name, Access::Direct)?, to.create(name, Access::Buffered)?);
     let (size, mut buffer) = (source.size()?, blocks(TOOL_BYTES));
     for offset in (0..bytes.min(size)).step_by(TOOL_BYTES) {
-        let length = source.read(offset, &mut buffer)? as u64;
+        let length = match (source.read(offset, &mut buffer), twin) {
+            (Err(error), Some(twin)) => {
+                tracing::warn!("{error}; copying from {twin}");
+                from.file(twin, Access::Direct)?.read(offset, &mut buffer)?
+            }
+            (read, _) => read?,
+        } as u64;
         target.write(offset, &[&buffer[..length.min(bytes - offset) as usize]])?;
     }
     if bytes < size {

@@ -37,7 +37,7 @@ use self::error::Result;
 pub use self::error::StoreError;
 pub use self::format::FIRST;
 use self::index::PageFiles;
-pub use self::index::{Entry, Index, MovedPage, Pages};
+pub use self::index::{Entry, Index, Pages};
 pub use self::log::{Appender, Batch, Damage, Fetched, Log, Mender};
 use self::log::{Loaded, Replay, Segments};
 pub use self::options::Options;

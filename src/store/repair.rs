@@ -160,6 +160,9 @@ fn mend_checkpoints(segments: &Segments, mended: &mut Mended) -> Result<Manifest
         }
     }
     let Chosen { manifest, state, damage } = Manifest::recover(segments)?;
+    // Nothing stands in for a leaf, so with one that is bad twice the folder is beyond repair.
+    let mut files = PageFiles::new(folder.clone());
+    manifest.leaves.iter().try_for_each(|leaf| files.vital_bytes(&leaf.page).map(drop))?;
     if !damage.is_empty() {
         mended.extend(damage.into_iter().map(|error| (error, "recovery does without it")));
         // It may have been found under the other generation's name.
@@ -170,9 +173,6 @@ fn mend_checkpoints(segments: &Segments, mended: &mut Mended) -> Result<Manifest
             NAMES.into_iter().filter(is_unused).filter(|name| present.contains(&(*name).into()));
         unused.try_for_each(|name| folder.remove(name))?;
     }
-    // Nothing stands in for a leaf, so with one that is bad twice the folder is beyond repair.
-    let mut files = PageFiles::new(folder.clone());
-    manifest.leaves.iter().try_for_each(|leaf| files.vital_bytes(&leaf.page).map(drop))?;
     let copies = scrub(&manifest, &manifest.pins(folder)?.pages, Remedy::Mend, folder)?;
     mended.extend(copies.into_iter().map(|error| (error, "it is made anew from the other copy")));
     Ok(manifest)

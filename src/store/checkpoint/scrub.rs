@@ -31,10 +31,13 @@ pub fn scrub(
         if lost.iter().all(|(name, _)| !page.file().names().contains(name))
             && let Some(bad) = files.compare(page)?
         {
-            if remedy == Remedy::Mend {
-                bad.mend(folder)?;
+            match if remedy == Remedy::Mend { bad.mend(folder) } else { Ok(()) } {
+                // To write a part of a block, the system reads it.
+                Err(_) if bad.is_unreadable => {
+                    tracing::error!("{}; remove that file, and it is made anew", bad.error);
+                }
+                mended => mended.map(|()| found.push(bad.error))?,
             }
-            found.push(bad.error);
         }
     }
     Ok(found)

@@ -47,7 +47,7 @@ struct Contents {
     durable_size: usize,
     /// Where each unsynced write went, and the bytes that it replaced.
     unsynced: Vec<(usize, Vec<u8>)>,
-    /// The bytes that cannot be read until they are written again.
+    /// The numbers of the blocks that cannot be read until they are written whole.
     unreadable: BTreeSet<usize>,
 }
 
@@ -148,9 +148,9 @@ impl FaultyDisk {
         }
     }
 
-    /// Fails each read of one byte of a file, until that byte is written again.
+    /// Fails each read of the block at `offset` of a file, and each write of a part of it.
     pub fn spoil(&self, name: &str, offset: u64) {
-        lock(&lock(&self.0).names[name]).unreadable.insert(offset as usize);
+        lock(&lock(&self.0).names[name]).unreadable.insert(offset as usize / BLOCK);
     }
 
     /// Each file's name and bytes.
@@ -342,6 +342,13 @@ impl FaultyFile {
     }
 }
 
+fn check_blocks(unreadable: &BTreeSet<usize>, start: usize, length: usize) -> io::Result<()> {
+    match unreadable.range(start / BLOCK..(start + length).div_ceil(BLOCK)).next() {
+        Some(_) if length > 0 => Err(io::Error::other("a bad sector")),
+        _ => Ok(()),
+    }
+}
+
 impl DiskFile for FaultyFile {
     fn size(&self) -> io::Result<u64> {
         let _machine = self.call()?;
@@ -354,9 +361,7 @@ impl DiskFile for FaultyFile {
         let contents = lock(&self.inode);
         let rest = contents.current.get(offset as usize..).unwrap_or_default();
         let count = rest.len().min(buffer.len());
-        if contents.unreadable.range(offset as usize..offset as usize + count).next().is_some() {
-            return Err(io::Error::other("a bad sector"));
-        }
+        check_blocks(&contents.unreadable, offset as usize, count)?;
         buffer[..count].copy_from_slice(&rest[..count]);
         Ok(count)
     }
@@ -367,7 +372,9 @@ impl DiskFile for FaultyFile {
         let (start, length) = (offset as usize, parts.iter().map(|part| part.len()).sum::<usize>());
         machine.grow(&self.inode, start + length)?;
         let Contents { current, unsynced, unreadable, .. } = &mut *lock(&self.inode);
-        unreadable.retain(|byte| !(start..start + length).contains(byte));
+        let whole = start.div_ceil(BLOCK)..(start + length) / BLOCK;
+        unreadable.retain(|block| !whole.contains(block));
+        check_blocks(unreadable, start, length)?;
         let mut place = &mut current[start..][..length];
         unsynced.push((start, place.to_vec()));
         parts.iter().try_for_each(|part| place.write_all(part))?;

@@ -106,10 +106,11 @@ impl Folder {
         self.remove(name)?;
         self.sync()?;
         let Some(file) = file else { return Ok(()) };
-        (1..bytes.div_ceil(FREED_BYTES)).rev().try_for_each(|steps| {
-            file.named("shrink", file.file.shrink(steps * FREED_BYTES))?;
-            file.sync()
-        })
+        // If a step fails, the rest goes at once as the file is closed.
+        _ = (1..bytes.div_ceil(FREED_BYTES)).rev().try_for_each(|steps| {
+            file.file.shrink(steps * FREED_BYTES).and_then(|()| file.file.sync())
+        });
+        Ok(())
     }
 
     pub fn sync(&self) -> Result {

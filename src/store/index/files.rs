@@ -127,8 +127,9 @@ impl PageFiles {
             (first, second) => return first.and(second).map(|_| None),
         };
         let name = page.file().names()[copy].clone();
+        let is_unreadable = bad.is_err();
         let error = self.damaged_copy(page, copy, bad.err());
-        Ok(Some(BadCopy { error, name, offset: page.address.offset, bytes }))
+        Ok(Some(BadCopy { error, is_unreadable, name, offset: page.address.offset, bytes }))
     }
 
     pub fn damaged(&self, page: &Page) -> StoreError {
@@ -165,6 +166,8 @@ impl PageFiles {
 /// One copy of a page that is bad, and what should be there.
 pub struct BadCopy {
     pub error: StoreError,
+    /// Whether the disk refused to read it.
+    pub is_unreadable: bool,
     name: String,
     offset: u64,
     bytes: Vec<u8>,

@@ -280,9 +280,11 @@ fn a_spoiled_unreadable_or_lost_file_of_pages_loses_nothing_and_is_made_anew() {
         let (disk, entries) = aged(1);
         let mut toy = Toy::on(&disk).unwrap();
         toy.idle(10);
-        let Some(name) = page_files(&disk).into_iter().nth(case / 6) else { break };
-        let (size, is_running) = (disk.files()[&name].len(), case % 6 < 3);
-        match case % 3 {
+        let Some(name) = page_files(&disk).into_iter().nth(case / 5) else { break };
+        // A running store may append to the file, and a write that a bad sector fails stops it.
+        let (size, fault, is_running) =
+            (disk.files()[&name].len(), case % 5 / 2, case % 5 % 2 == 1);
+        match fault {
             0 => disk.remove(&name).unwrap(),
             1 => overwrite(&disk, &name, 0, &vec![0xA5; size]),
             _ => (0..size as u64).for_each(|offset| disk.spoil(&name, offset)),
@@ -296,6 +298,14 @@ fn a_spoiled_unreadable_or_lost_file_of_pages_loses_nothing_and_is_made_anew() {
         assert_eq!(toy.read(1).unwrap(), entries, "{name}");
         toy.commit(2, 10);
         toy.idle(10);
+        if fault == 2 && disk.files().contains_key(&name) {
+            let backup = FaultyDisk::new(1);
+            copy_folder(Arc::new(disk.clone()), Arc::new(backup.clone())).unwrap();
+            assert_eq!(Toy::on(&backup).unwrap().read(1).unwrap(), entries, "{name}");
+            disk.remove(&name).unwrap();
+            toy.commit(2, 10);
+            toy.idle(10);
+        }
         assert!(bad_copies(&disk).is_empty(), "{name}");
         assert_eq!(Toy::on(&disk).unwrap().read(1).unwrap(), entries, "{name}");
     }

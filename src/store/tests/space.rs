@@ -47,7 +47,7 @@ fn a_crash_while_a_large_file_is_freed_leaves_it_whole_or_gone() {
         disk.fail_from(calls);
         let is_done = folder.remove_gently("dead", BYTES).is_ok();
         disk.power_cut();
-        assert_eq!(is_done, calls == 7);
+        assert_eq!(is_done, calls >= 3);
         assert!(disk.used_bytes() == 0 || (!is_done && disk.used_bytes() == BYTES));
     }
 }
