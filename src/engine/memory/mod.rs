@@ -33,6 +33,8 @@ const REVIEW_INTERVAL_MS: u64 = 1_000;
 /// so much since it last did.
 const IDLE_MS: u64 = 500;
 const GROWTH_BYTES: u64 = 2 << 20;
+/// And once more after so long, grown or not, when the store has let go of its caches.
+const RESTING_MS: u64 = 5_000;
 /// A user is among the largest if it has a quarter of the very largest, and this part of the budget.
 const LARGE_DIVISOR: u64 = 16;
 const NAMED_USERS: usize = 5;
@@ -75,6 +77,7 @@ pub struct Memory {
     used_bytes: u64,
     /// The least that was used since memory was last given back.
     least_bytes: u64,
+    given_back_at: Timestamp,
     /// When the latest command came.
     pub busy_at: Timestamp,
     pub pressure: Pressure,
@@ -122,10 +125,13 @@ impl Core {
         let is_due = self.now.0.abs_diff(self.memory.reviewed_at.0) >= REVIEW_INTERVAL_MS;
         let reviews = judge(used) > before || (is_due && before > Pressure::Calm);
         let is_idle = self.now.0.abs_diff(self.memory.busy_at.0) >= IDLE_MS;
-        if reviews || (is_idle && used >= self.memory.least_bytes + GROWTH_BYTES) {
+        let has_grown = used >= self.memory.least_bytes + GROWTH_BYTES;
+        let resting_from = self.memory.busy_at.after(RESTING_MS);
+        let begins_rest = self.memory.given_back_at < resting_from && resting_from <= self.now;
+        if reviews || (is_idle && has_grown) || begins_rest {
             gauge.give_back();
             used = gauge.used_bytes();
-            self.memory.least_bytes = used;
+            (self.memory.least_bytes, self.memory.given_back_at) = (used, self.now);
         }
         self.memory.least_bytes = self.memory.least_bytes.min(used);
         if reviews {

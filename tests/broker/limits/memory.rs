@@ -125,6 +125,15 @@ fn freed_memory_goes_back_once_commands_stop() {
     assert_eq!(rig.dial.freed_percent.load(Ordering::Relaxed), 1000);
     rig.wait(2000);
     assert_eq!(rig.dial.freed_percent.load(Ordering::Relaxed), 0);
+
+    // What is freed later does not make the process any larger.
+    rig.use_memory(1000);
+    rig.wait(7000);
+    rig.publish(id, to("a"), 30..31);
+    rig.dial.percent.store(0, Ordering::Relaxed);
+    rig.dial.freed_percent.store(1000, Ordering::Relaxed);
+    rig.wait(7000);
+    assert_eq!(rig.dial.freed_percent.load(Ordering::Relaxed), 0);
 }
 
 #[test]

@@ -17,7 +17,7 @@ pub const BUDGET_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Default)]
 pub struct Dial {
-    percent: AtomicU64,
+    pub percent: AtomicU64,
     /// What counts as used until it is given back.
     pub freed_percent: AtomicU64,
 }
