@@ -2,7 +2,7 @@
 //!
 //! It spares the router, the codec's buffers and several boxes, which together cost more than
 //! storing the message. It takes a send only from a client whose signature is verified, and only if
-//! it arrives in one piece. All else goes the usual way, which so gives every transport error.
+//! it has arrived whole, in one frame. All else goes the usual way, which so gives every transport error.
 
 use std::convert::Infallible;
 use std::future::ready;
@@ -72,21 +72,18 @@ where
         let Poll::Ready(Some(first)) = next_frame(call.body_mut()) else {
             return Self::pass_on(&mut self.usual, call);
         };
-        let Some(request) = first.as_ref().ok().and_then(Frame::data_ref).and_then(whole_message)
-        else {
-            let rejoin = |rest| tokio_stream::once(first).chain(BodyStream::new(rest));
-            let call = call.map(|rest| Body::new(StreamBody::new(rejoin(rest))));
-            return Self::pass_on(&mut self.usual, call);
-        };
-        // A request that is dropped before its end would be reset.
-        let rest = next_frame(call.body_mut()).is_pending().then(|| call.into_body());
-        let answer = producing::send(&session, &request, now);
-        Box::pin(async move {
-            if let Some(mut rest) = rest {
-                rest.frame().await;
+        let request = first.as_ref().ok().and_then(Frame::data_ref).and_then(whole_message);
+        let second = match request.map(|request| (request, next_frame(call.body_mut()))) {
+            Some((request, Poll::Ready(None))) => {
+                let answer = producing::send(&session, &request, now);
+                return Box::pin(async { Ok(respond(&answer.await)) });
             }
-            Ok(respond(&answer.await))
-        })
+            Some((_, Poll::Ready(second))) => second,
+            Some((_, Poll::Pending)) | None => None,
+        };
+        let taken = tokio_stream::iter([first].into_iter().chain(second));
+        let call = call.map(|rest| Body::new(StreamBody::new(taken.chain(BodyStream::new(rest)))));
+        Self::pass_on(&mut self.usual, call)
     }
 }
 

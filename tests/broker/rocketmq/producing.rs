@@ -1,5 +1,6 @@
 //! Routes, sends, recalls and transactions.
 
+use braidmq_rocketmq::Frame;
 use braidmq_rocketmq::v2::decision_request::Resolution;
 use braidmq_rocketmq::v2::settings::Client;
 use braidmq_rocketmq::v2::*;
@@ -9,6 +10,7 @@ use serde_json::json;
 use super::rig::*;
 use crate::admin::http::Api;
 use crate::harness::Broker;
+use crate::native::rig::{Rig, pause};
 
 #[tokio::test]
 async fn a_route_names_the_address_by_which_the_client_came() {
@@ -85,6 +87,27 @@ async fn a_bad_send_gets_its_code_and_harms_no_other() {
     assert_status(&mixed.entries[1].status, Code::Ok, "");
     let (_, all) = sdk.poll(ReceiveRequest { batch_size: 100, ..simple() }).await;
     assert_eq!(all.iter().map(seen).collect::<Vec<_>>(), [("good", 1); 14]);
+}
+
+#[tokio::test]
+async fn a_known_clients_send_is_the_same_however_its_frames_come() {
+    let broker = Broker::start();
+    let sdk = Sdk::of(&broker);
+    sdk.send(plain("known")).await;
+    let request = |body: &str| Frame::of(&SendRequest { messages: vec![plain(body)] });
+    let (late, twice) = (request("late"), request("twice"));
+    let late_end = futures_util::stream::unfold(Some(late), async |left| match left {
+        Some(frame) => Some((frame, None)),
+        None => {
+            pause(100).await;
+            None
+        }
+    });
+    assert_status(&sdk.send_frames(late_end).await.unwrap().status, Code::Ok, "");
+    let two = futures_util::stream::iter([twice.clone(), twice]);
+    assert!(sdk.send_frames(two).await.is_err());
+    sdk.send(Message { body: vec![0; 1 << 20].into(), ..plain("large") }).await;
+    assert_eq!(Rig::around(broker).await.count(TOPIC).await, 3);
 }
 
 #[tokio::test]

@@ -73,6 +73,18 @@ impl Sdk {
         soon(self.stub().send_message(call)).await.unwrap().into_inner()
     }
 
+    /// A send whose request is any number of gRPC messages.
+    pub async fn send_frames(
+        &self,
+        frames: impl futures_util::Stream<Item = Frame> + Send + 'static,
+    ) -> Result<SendAnswer, tonic::Status> {
+        let mut client = tonic::client::Grpc::new(self.channel.clone());
+        client.ready().await.unwrap();
+        let path = "/apache.rocketmq.v2.MessagingService/SendMessage".parse().unwrap();
+        let codec = tonic_prost::ProstCodec::default();
+        Ok(soon(client.client_streaming(self.wrap(frames), path, codec)).await?.into_inner())
+    }
+
     pub async fn send(&self, message: Message) -> send_answer::Entry {
         let mut answer = self.offer([message]).await;
         assert_status(&answer.status, Code::Ok, "");
