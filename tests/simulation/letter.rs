@@ -1,7 +1,8 @@
 //! The messages that clients send, and a plain statement of which routes take them.
 
 use braidmq_model::{
-    Address, Envelope, Filter, Key, Kind, Message, MessageWriter, Property, Qos, Timestamp, Value,
+    Address, Envelope, Filter, Key, Kind, Message, MessageWriter, Origin, Property, Qos, Timestamp,
+    Value,
 };
 
 /// A message's number. Numbers rise in the order in which messages are first sent.
@@ -26,7 +27,9 @@ impl Letter {
     pub fn encode(&self, out: &mut Vec<u8>) {
         let &Self { address, qos, retain, time, ttl_ms, delay_ms, .. } = self;
         let subject = self.subject.as_bytes();
+        let origin = if let Address::Topic(_) = address { Origin::Native } else { Origin::Mqtt };
         let envelope = Envelope {
+            origin,
             address,
             subject,
             qos,

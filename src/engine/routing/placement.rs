@@ -1,6 +1,6 @@
 //! Puts a routed message into its queues. However many there are, it is stored once.
 
-use braidmq_model::{Address, Key, Message, MessageId, Outcome, Overflow, Qos};
+use braidmq_model::{Address, Key, Message, MessageId, Origin, Outcome, Overflow, Qos};
 use bytes::Bytes;
 
 use super::Routes;
@@ -149,11 +149,11 @@ impl Core {
         Ok(Placed { outcome, id, durable: plan.durable || retains, hasty: plan.hasty })
     }
 
-    /// Whoever sends to a topic repeats what fails, so a message that a full queue turns away goes
+    /// A native or RocketMQ producer repeats what fails, so a message that a full queue turns away goes
     /// nowhere but to that queue's dead letters. Tells whether this is such a message.
     #[cold]
     fn refuse_whole(&mut self, message: Message<'_>, body: Body<'_>) -> bool {
-        let (Address::Topic(_), Body::Fresh(_)) = (message.address(), body) else { return false };
+        let (Origin::Native, Body::Fresh(_)) = (message.origin(), body) else { return false };
         let Routes { queues, direct, overflowing, .. } = &mut self.routes;
         queues.retain(|queue| overflowing.iter().any(|(overflowed, ..)| overflowed == queue));
         direct.clear();

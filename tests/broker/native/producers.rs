@@ -156,7 +156,7 @@ async fn an_older_producer_cannot_take_its_id_back_by_reconnecting_even_after_a_
 
 #[tokio::test]
 async fn what_a_full_queue_turns_away_is_in_no_topic_so_a_retry_doubles_nothing() {
-    for (overflow, dead_letters) in [("reject-publish", 0), ("reject-publish-dlx", 1)] {
+    for (overflow, dead_letters) in [("reject-publish", 0), ("reject-publish-dlx", 2)] {
         let rig = Rig::start().await;
         let client = amqp::Client::connect(&rig.broker).await;
         let limit = [("x-max-length", 1.into()), ("x-overflow", amqp::text(overflow))];
@@ -167,6 +167,8 @@ async fn what_a_full_queue_turns_away_is_in_no_topic_so_a_retry_doubles_nothing(
         let send = async |body| soon(producer.send(Message::new("orders", body))).await;
         send("1").await.unwrap();
         assert_eq!(send("2").await.unwrap_err().kind(), ErrorKind::Limit);
+        let by_subject = producer.send(Message::new("", "2").with_subject("orders/x"));
+        assert_eq!(soon(by_subject).await.unwrap_err().kind(), ErrorKind::Limit);
         assert_eq!(client.drain("small").await, ["1"]);
         send("2").await.unwrap();
         assert_eq!(rig.contents("orders").await, ["1", "2"]);
