@@ -53,7 +53,8 @@ fn include(fields: &mut Map<String, Value>, field: &str) -> Result<(), String> {
     let Some(path) = fields.remove(&key) else { return Ok(()) };
     let path = path.as_str().ok_or_else(|| format!("'{key}' must be a path"))?;
     let text = std::fs::read_to_string(path).map_err(|error| format!("'{key}': {error}"))?;
-    match fields.insert(field.into(), text.trim_end_matches(['\r', '\n']).into()) {
+    let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+    match fields.insert(field.into(), text.into()) {
         Some(_) => Err(format!("give '{field}' or '{key}', not both")),
         None => Ok(()),
     }

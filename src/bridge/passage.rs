@@ -1,17 +1,24 @@
 //! What becomes of a message as it crosses a bridge, or becomes a dead letter.
 
+use braidmq_model::limits::BODY_BYTES;
 use braidmq_model::subject::{self, REPLY_HEADER};
 use braidmq_model::{
     Address, Envelope, Key, Message, MessageWriter, Origin, Property, Qos, Timestamp, Value,
 };
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::runner::Job;
 use super::{Leg, StoredBridge, Target};
 use crate::selector::Selector;
 
 /// The header with a mark for each bridge that a message has crossed, between spaces.
 const PATH: &[u8] = b"x-bridge-path";
-const MARK_BYTES: usize = 12;
+/// A mark's first half stands for the bridge and the body, and its second for the subject too.
+const MARK_BYTES: usize = 16;
+/// How much of a subject counts, which is less than a routing key keeps.
+const MARKED_SUBJECT_BYTES: usize = 240;
+/// How often one body may cross a bridge, under other subjects: there and back.
+const MOST_CROSSINGS: usize = 2;
 /// The path keeps so many of the latest marks.
 const PATH_BYTES: usize = 64 * (MARK_BYTES + 1) - 1;
 const REASON_BYTES: usize = 1024;
@@ -29,6 +36,35 @@ pub enum Crossing {
     Impossible(&'static str),
 }
 
+/// Another bridge that fetches from the same broker over MQTT 3.1.1, where a mark does not travel.
+/// What it has brought must not go out to where it would fetch it again.
+#[derive(Clone, PartialEq)]
+pub struct Sibling {
+    id: u64,
+    filters: Vec<String>,
+}
+
+impl Sibling {
+    /// `other` as a sibling of `bridge`, if it is one.
+    pub fn of(bridge: &StoredBridge, other: &StoredBridge) -> Option<Self> {
+        let (own, others) = (&bridge.definition, &other.definition);
+        let is_sibling = (own.speaks_v3() && others.speaks_v3())
+            && (own.out.is_some() && bridge.id != other.id)
+            && own.remote.iter().any(|address| others.remote.contains(address));
+        let leg = others.inward.as_ref().filter(|_| is_sibling)?;
+        Some(Self { id: other.id, filters: leg.subjects.clone() })
+    }
+}
+
+type Mark = [u8; MARK_BYTES];
+
+/// `body` is the hash of a body, seeded with a bridge's id.
+fn mark(body: u64, subject: &[u8]) -> Mark {
+    let both = xxh3_64_with_seed(&subject[..subject.len().min(MARKED_SUBJECT_BYTES)], body);
+    let hash = (both << 32) | u64::from(body as u32);
+    std::array::from_fn(|place| b"0123456789abcdef"[(hash >> (4 * place)) as usize & 15])
+}
+
 /// One direction's rules.
 pub struct Passage {
     leg: Leg,
@@ -37,12 +73,14 @@ pub struct Passage {
     /// The bridge's id, if it marks messages.
     seed: Option<u64>,
     skips_marked: bool,
+    siblings: Vec<Sibling>,
     subject: Vec<u8>,
     path: Vec<u8>,
 }
 
 impl Passage {
-    pub fn new(bridge: &StoredBridge, leg: &Leg, direction: Direction) -> Result<Self, String> {
+    pub fn new(job: &Job, leg: &Leg, direction: Direction) -> Result<Self, String> {
+        let bridge = &job.stored;
         let mut legs = bridge.definition.out.iter().chain(&bridge.definition.inward);
         Ok(Self {
             leg: leg.clone(),
@@ -50,6 +88,7 @@ impl Passage {
             selector: leg.selector()?,
             seed: legs.any(|leg| !leg.consumes()).then_some(bridge.id),
             skips_marked: !leg.consumes(),
+            siblings: if direction == Direction::Out { job.siblings.clone() } else { Vec::new() },
             subject: Vec::new(),
             path: Vec::new(),
         })
@@ -57,16 +96,12 @@ impl Passage {
 
     /// Appends the message as the other side is to get it, if it is.
     pub fn carry(&mut self, message: Message<'_>, out: &mut Vec<u8>) -> Crossing {
-        let is_marked = self.extend_path(message);
-        if (is_marked && self.skips_marked)
-            || self.selector.as_ref().is_some_and(|selector| !selector.matches(message))
-        {
+        if self.selector.as_ref().is_some_and(|selector| !selector.matches(message)) {
             return Crossing::Skipped;
         }
         let Leg { to_subject, strip_prefix, add_prefix, .. } = &self.leg;
-        let target = self.leg.target();
         self.subject.clear();
-        match (target, to_subject) {
+        match (self.leg.target(), to_subject) {
             (Target::Queue(name), _) => subject::put_swapped(name.as_bytes(), &mut self.subject),
             (_, Some(subject)) => self.subject.extend_from_slice(subject.as_bytes()),
             (_, None) => {
@@ -75,12 +110,15 @@ impl Passage {
                 self.subject.extend(whole.strip_prefix(strip_prefix.as_bytes()).unwrap_or(whole));
             }
         }
+        if self.extend_path(message) && self.skips_marked {
+            return Crossing::Skipped;
+        }
         if self.subject.len() > u16::MAX.into() {
             return Crossing::Impossible("with its prefix the subject has over 65,535 bytes");
         }
         let old = message.envelope();
         let envelope = Envelope {
-            address: match target {
+            address: match self.leg.target() {
                 Target::Subjects => Address::Subjects,
                 Target::Exchange(name) => Address::Exchange(name.as_bytes()),
                 Target::Queue(_) => Address::Exchange(b""),
@@ -106,29 +144,55 @@ impl Passage {
         Crossing::Carried
     }
 
-    /// Leaves the message's next path in `path`. Returns whether it has this bridge's mark already.
+    /// Leaves the message's next path in `path`. Returns whether it is going round.
     fn extend_path(&mut self, message: Message<'_>) -> bool {
         let Some(seed) = self.seed else { return false };
-        let hash = xxh3_64_with_seed(message.body(), seed);
-        let mark: [u8; MARK_BYTES] =
-            std::array::from_fn(|place| b"0123456789abcdef"[(hash >> (4 * place)) as usize & 15]);
+        let hash = |seed| xxh3_64_with_seed(message.body(), seed);
         let old = message.properties().header(PATH).map(|value| value.bytes);
         let old = old.filter(|path| path.iter().all(|&it| it.is_ascii_hexdigit() || it == b' '));
         let old = old.unwrap_or_default();
-        let is_marked = old.split(|&byte| byte == b' ').any(|each| each == mark);
+        let marks = || old.split(|&byte| byte == b' ');
+        let has = |mark: Mark| marks().any(|each| each == mark);
+        let body = hash(seed);
+        let new = mark(body, &self.subject);
         old.clone_into(&mut self.path);
-        if !is_marked {
+        if !has(new) {
             self.path.extend((!old.is_empty()).then_some(b' '));
-            self.path.extend_from_slice(&mark);
+            self.path.extend_from_slice(&new);
         }
         self.path.drain(..self.path.len().saturating_sub(PATH_BYTES));
-        is_marked
+
+        let would_return = |Sibling { id, filters }: &Sibling| {
+            filters.iter().any(|filter| subject::matches(filter, &self.subject))
+                && has(mark(hash(*id), message.subject()))
+        };
+        let crossings = marks().filter(|each| each.starts_with(&new[..MARK_BYTES / 2]));
+        !old.is_empty()
+            && (has(new)
+                || has(mark(body, message.subject()))
+                || crossings.count() >= MOST_CROSSINGS
+                || self.siblings.iter().any(would_return))
     }
 
     /// A message that is given up, for the topic `topic`. It came with the subject `subject`.
-    pub fn dead_letter(
+    /// There is one part, unless the body is more than a message can hold.
+    pub fn dead_letter<'a>(
+        &'a self,
+        (message, subject): (Message<'a>, &'a [u8]),
+        reason: &'a str,
+        topic: &'a str,
+        now: Timestamp,
+    ) -> impl Iterator<Item = Vec<u8>> {
+        let count = message.body().len().div_ceil(BODY_BYTES).max(1);
+        (0..count).map(move |place| {
+            self.dead_letter_part((message, subject), (place, count), reason, topic, now)
+        })
+    }
+
+    fn dead_letter_part(
         &self,
         (message, subject): (Message<'_>, &[u8]),
+        (place, count): (usize, usize),
         reason: &str,
         topic: &str,
         now: Timestamp,
@@ -162,7 +226,11 @@ impl Passage {
         writer.property(Property::header("x-bridge-direction", Value::text(direction)));
         let subject = String::from_utf8_lossy(subject);
         writer.property(Property::header("x-bridge-subject", Value::text(&*subject)));
-        writer.finish(message.body());
+        if count > 1 {
+            let part = format!("{}/{count}", place + 1);
+            writer.property(Property::header("x-bridge-part", Value::text(&part)));
+        }
+        writer.finish(message.body().chunks(BODY_BYTES).nth(place).unwrap_or_default());
         out
     }
 }

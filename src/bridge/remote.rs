@@ -142,11 +142,16 @@ pub struct Tls {
     pub key: Option<String>,
 }
 
+/// A byte order mark would hide the first block.
+fn unmarked(pem: &str) -> &[u8] {
+    pem.trim_start_matches('\u{feff}').as_bytes()
+}
+
 fn certificates(field: &str, pem: &str) -> Result<Vec<CertificateDer<'static>>, String> {
     if pem.contains("PRIVATE KEY") {
         return Err(format!("'tls.{field}' would be shown, so it must hold no private key"));
     }
-    let all = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
+    let all = CertificateDer::pem_slice_iter(unmarked(pem)).collect::<Result<Vec<_>, _>>();
     let all = all.ok().filter(|all| !all.is_empty());
     all.ok_or_else(|| format!("'tls.{field}' holds no whole CERTIFICATE in PEM"))
 }
@@ -189,7 +194,7 @@ impl Tls {
         match (&self.cert, &self.key) {
             (None, None) => Ok(builder.with_no_client_auth()),
             (Some(chain), Some(key)) => {
-                let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
+                let key = PrivateKeyDer::from_pem_slice(unmarked(key))
                     .map_err(|_| "'tls.key' holds no whole, unencrypted PRIVATE KEY in PEM")?;
                 let config = builder.with_client_auth_cert(certificates("cert", chain)?, key);
                 config.map_err(|error| format!("'tls.cert' and 'tls.key' are no pair: {error}"))

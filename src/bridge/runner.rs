@@ -15,7 +15,7 @@ use tokio::time::sleep_until;
 use super::board::{Figures, LastError, Notice, State};
 use super::echoes::Echoes;
 use super::ends::{self, Arrival, End, Failure, Order, Report, Verdict};
-use super::passage::{Crossing, Direction, Passage};
+use super::passage::{Crossing, Direction, Passage, Sibling};
 use super::remote::{Protocol, Remote};
 use super::window::{Intake, Parcel, Window};
 use super::{Leg, StoredBridge, Target, dead_letter_name};
@@ -25,6 +25,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// How long a bridge that stops waits for the answers to what it has sent.
 const FINISHING: Duration = Duration::from_secs(1);
 const ERROR_BYTES: usize = 1024;
+/// The number of no message, for the parts of a dead letter before its last.
+const UNNUMBERED: u64 = u64::MAX >> 2;
 
 /// What a runner and its ends work from.
 pub struct Job {
@@ -32,6 +34,7 @@ pub struct Job {
     pub vhost: Arc<str>,
     pub name: Arc<str>,
     pub stored: Arc<StoredBridge>,
+    pub siblings: Vec<Sibling>,
     pub notice: Notice,
     /// How many deliveries an AMQP broker is asked for: the window, unless they have proved large.
     pub prefetch: AtomicU16,
@@ -155,7 +158,7 @@ impl Runner {
             let Some(leg) = leg else { return Ok::<_, String>(None) };
             let patience = definition.give_up_after_ms.map(Duration::from_millis);
             let window = Window::new(definition.window.into(), patience);
-            Ok(Some(Flow { passage: Passage::new(&job.stored, leg, direction)?, window }))
+            Ok(Some(Flow { passage: Passage::new(&job, leg, direction)?, window }))
         };
         let echoes = match (&definition.out, &definition.inward) {
             (Some(out), Some(inward)) if definition.speaks_v3() && !inward.consumes() => {
@@ -246,7 +249,7 @@ impl Runner {
                 self.is_held = reason.is_some();
                 reason.into_iter().for_each(|it| self.job.complain(format!("this broker: {it}")));
             }
-            Report::Backlog(_) => {}
+            Report::Reached | Report::Backlog(_) => {}
             Report::Ended(failure) => return Err(failure.text),
         }
         Ok(())
@@ -255,6 +258,7 @@ impl Runner {
     fn hear_far(&mut self, report: Report, now: Instant) {
         let Some(far) = &mut self.far else { return };
         match report {
+            Report::Reached => self.subscribed_at = None,
             Report::Ready(most) => {
                 (far.ready_since, self.subscribed_at) = (Some(now), Some(self.turn));
                 self.out.iter_mut().for_each(|flow| flow.window.narrow(most));
@@ -298,7 +302,9 @@ impl Runner {
                 self.backoff = Backoff::default();
             }
             self.failed_in_round = 0;
-            self.backoff.next()
+            // If the other broker recovers during a pause, the oldest message is to be the first.
+            let probes = self.out.as_ref().is_some_and(|flow| flow.window.has_probe());
+            if probes { Duration::ZERO } else { self.backoff.next() }
         } else {
             self.turn = (self.turn + 1) % self.remotes.len();
             self.failed_in_round = (self.failed_in_round + 1) % self.remotes.len();
@@ -371,15 +377,18 @@ impl Runner {
         ];
         for (direction, flow, source, sink) in flows {
             let Some(Flow { passage, window }) = flow else { continue };
-            let dead_letters =
-                window.take_condemned().into_iter().map(|(number, parcel, reason)| {
-                    let reason = self.remotes[self.turn].redact(&reason);
-                    let (topic, time) = (dead_letter_name(&self.job.name), self.job.engine.now());
-                    let letter = passage.dead_letter(parcel.parts(), &reason, &topic, time);
-                    self.job.complain(format!("a message went to '{topic}': {reason}"));
-                    (Token::DeadLetter(direction, number).write(), letter.into())
-                });
-            self.local.send(dead_letters.collect());
+            for (number, parcel, reason) in window.take_condemned() {
+                let reason = self.remotes[self.turn].redact(&reason);
+                let (topic, time) = (dead_letter_name(&self.job.name), self.job.engine.now());
+                let mut parts =
+                    passage.dead_letter(parcel.parts(), &reason, &topic, time).peekable();
+                while let Some(part) = parts.next() {
+                    let number = if parts.peek().is_none() { number } else { UNNUMBERED };
+                    let token = Token::DeadLetter(direction, number).write();
+                    self.local.send(vec![(token, part.into())]);
+                }
+                self.job.complain(format!("a message went to '{topic}': {reason}"));
+            }
             if let ((count, bytes), Some(source)) = (window.take_settled(), source)
                 && count + bytes > 0
             {

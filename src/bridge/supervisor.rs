@@ -13,6 +13,7 @@ use tokio::task::JoinHandle;
 
 use super::board::{Board, Nudge, State};
 use super::file::{self, Entry};
+use super::passage::Sibling;
 use super::runner::{self, Job};
 use crate::engine::inspect::BridgeFacts;
 use crate::server::Lookout;
@@ -40,14 +41,17 @@ impl Task {
     }
 }
 
+/// What a runner works from: its bridge's revision and siblings.
+type Basis = (u64, Vec<Sibling>);
+
 struct Rounds {
     engine: Arc<dyn Engine>,
     lookout: Lookout,
     board: Arc<Board>,
     nudges: mpsc::UnboundedReceiver<Nudge>,
     cores: usize,
-    /// By the bridge's id: the revision that runs, and its runner unless it is paused.
-    runners: HashMap<u64, (u64, Option<Task>)>,
+    /// By the bridge's id: what it was started from, and its runner unless it is paused.
+    runners: HashMap<u64, (Basis, Option<Task>)>,
     file: Option<PathBuf>,
     /// What the file held at the last reading. One that is being written differs at the next.
     last_read: Option<Vec<Entry>>,
@@ -144,25 +148,30 @@ impl Rounds {
 
     async fn follow_engine(&mut self) -> Option<()> {
         let bridges = self.bridges().await?;
-        let revisions: HashMap<_, _> =
-            bridges.iter().map(|it| (it.stored.id, it.stored.revision)).collect();
+        let basis = |BridgeFacts { vhost, stored, .. }: &BridgeFacts| -> Basis {
+            let others =
+                bridges.iter().filter(|it| stored.definition.speaks_v3() && it.vhost == *vhost);
+            (stored.revision, others.filter_map(|it| Sibling::of(stored, &it.stored)).collect())
+        };
+        let mut bases: HashMap<_, _> = bridges.iter().map(|it| (it.stored.id, basis(it))).collect();
         // A runner gives its leases back before the next one starts, so that order holds.
-        let outdated = self.runners.extract_if(|id, (ran, _)| revisions.get(id) != Some(ran));
+        let outdated = self.runners.extract_if(|id, (ran, _)| bases.get(id) != Some(&*ran));
         let outdated: Vec<_> = outdated.filter_map(|(_, (_, runner))| runner).collect();
         futures_util::future::join_all(outdated.into_iter().map(Task::stop)).await;
-        self.board.notices().retain(|id, _| revisions.contains_key(id));
+        self.board.notices().retain(|id, _| bases.contains_key(id));
 
         for BridgeFacts { vhost, name, stored, .. } in bridges {
-            let (id, revision, is_paused) = (stored.id, stored.revision, stored.definition.paused);
-            if self.runners.contains_key(&id) {
+            let (id, is_paused) = (stored.id, stored.definition.paused);
+            let Some(basis) = bases.remove(&id).filter(|_| !self.runners.contains_key(&id)) else {
                 continue;
-            }
+            };
             let notice = self.board.notices().entry(id).or_default().clone();
             let state = if is_paused { State::Paused } else { State::Connecting };
             notice.edit().enter(state, self.engine.now());
             notice.edit().last_error = None;
             let (engine, prefetch) = (self.engine.clone(), stored.definition.window.into());
-            let job = Job { engine, vhost, name, stored, notice, prefetch };
+            let job =
+                Job { engine, vhost, name, stored, siblings: basis.1.clone(), notice, prefetch };
             let runner = match (!is_paused).then(|| runtime(self.cores)) {
                 None => None,
                 Some(Ok(runtime)) => {
@@ -174,7 +183,7 @@ impl Rounds {
                     None
                 }
             };
-            self.runners.insert(id, (revision, runner));
+            self.runners.insert(id, (basis, runner));
         }
         Some(())
     }

@@ -5,6 +5,9 @@ use braidmq_model::{ChannelId, Refusal, RefusalKind};
 use crate::frame::{FrameWriter, SHORT_BYTES};
 use crate::method::MethodId;
 
+/// Starts the reason of a 406 for a publish that may succeed later.
+pub(crate) const NOT_NOW: &str = "not now: ";
+
 /// A reply code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Code {

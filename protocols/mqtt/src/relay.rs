@@ -1,9 +1,10 @@
 //! The front-end's rules for messages, for a caller that is a client of another broker.
 
+use braidmq_model::limits::PROPERTIES_BYTES;
 use braidmq_model::{Message, Qos, Timestamp};
 
 use crate::deliver::Outgoing;
-use crate::fault::Fault;
+use crate::fault::{Fault, Reason};
 use crate::peer::{Peer, Version};
 use crate::properties::{Id, Ids};
 use crate::publish::{Draft, MESSAGE_PROPERTIES};
@@ -17,8 +18,10 @@ pub struct Dialect(Peer);
 /// A packet from the other broker.
 #[derive(Debug)]
 pub enum Incoming<'a> {
-    /// A PUBLISH at QoS 0 or 1.
+    /// A PUBLISH.
     Publish(Publication<'a>),
+    /// A PUBREL, with its PUBCOMP.
+    Released(Answer),
     /// A PUBACK, with its packet id.
     Acknowledged(u16, Ending<'a>),
     /// A DISCONNECT.
@@ -43,13 +46,20 @@ pub struct Ending<'a> {
 /// A PUBLISH whose topic and properties are yet to be checked.
 #[derive(Clone, Copy, Debug)]
 pub struct Publication<'a> {
-    /// Its packet id, or zero at QoS 0.
-    pub id: u16,
+    /// Its PUBACK or PUBREC, unless it has QoS 0.
+    pub answer: Option<Answer>,
     /// Its topic.
     pub topic: &'a [u8],
     /// Its properties and payload.
-    pub rest: &'a [u8],
+    rest: &'a [u8],
     retain: bool,
+}
+
+/// An acknowledgement that is owed to the other broker.
+#[derive(Clone, Copy, Debug)]
+pub struct Answer {
+    kind: u8,
+    id: u16,
 }
 
 fn words(fault: Fault) -> String {
@@ -89,10 +99,10 @@ impl Dialect {
         fits
     }
 
-    /// Appends a PUBACK.
+    /// Appends an acknowledgement.
     #[inline]
-    pub fn put_acknowledgement(self, id: u16, out: &mut Vec<u8>) {
-        self.0.put_acknowledgement(kind::PUBACK, id, crate::fault::Reason::SUCCESS, out);
+    pub fn put_answer(self, Answer { kind, id }: Answer, out: &mut Vec<u8>) {
+        self.0.put_acknowledgement(kind, id, Reason::SUCCESS, out);
     }
 
     /// Reads one whole packet. An error ends the connection.
@@ -108,15 +118,20 @@ impl Dialect {
         Ok(match header.kind {
             kind::PUBLISH => {
                 let topic = reader.counted()?;
-                let id = match header.flags >> 1 & 3 {
-                    0 => 0,
-                    1 => reader.packet_id()?,
-                    _ => return Err(Fault::protocol("a PUBLISH has more than the QoS asked for")),
+                let answer = match header.flags >> 1 & 3 {
+                    0 => None,
+                    1 => Some(Answer { kind: kind::PUBACK, id: reader.packet_id()? }),
+                    // A session that was taken over from another client may hold these.
+                    2 => Some(Answer { kind: kind::PUBREC, id: reader.packet_id()? }),
+                    _ => return Err(Fault::malformed("QoS is 3")),
                 };
                 let retain = header.flags & 1 != 0;
-                Incoming::Publish(Publication { id, topic, rest: reader.0, retain })
+                Incoming::Publish(Publication { answer, topic, rest: reader.0, retain })
             }
             kind::PUBACK => Incoming::Acknowledged(reader.packet_id()?, self.ending(reader)?),
+            kind::PUBREL => {
+                Incoming::Released(Answer { kind: kind::PUBCOMP, id: reader.packet_id()? })
+            }
             kind::DISCONNECT => Incoming::Dismissed(self.ending(reader)?),
             kind::CONNACK => Incoming::Connected,
             kind::SUBACK => Incoming::Subscribed,
@@ -133,6 +148,16 @@ impl Dialect {
         Ok(Ending { code: reason.0, text: properties.bytes(Id::ReasonString).unwrap_or_default() })
     }
 
+    /// The unread properties and the payload of a PUBLISH that cannot be stored. If the two cannot
+    /// be told apart, all is payload.
+    pub fn split<'a>(self, publication: Publication<'a>) -> (&'a [u8], &'a [u8]) {
+        let mut reader = Reader(publication.rest);
+        let length = reader.variable().ok().map(|length| length as usize);
+        let length = length.filter(|&length| self.0.is_v5() && length <= PROPERTIES_BYTES / 2);
+        let parts = length.and_then(|length| reader.0.split_at_checked(length));
+        parts.unwrap_or((&[], publication.rest))
+    }
+
     /// Appends the stored form of a PUBLISH. An error appends nothing, and is what a client of this
     /// broker would have been told.
     #[inline]
@@ -143,11 +168,11 @@ impl Dialect {
         out: &mut Vec<u8>,
     ) -> Result<(), String> {
         const ALLOWED: Ids = MESSAGE_PROPERTIES.and(Id::SubscriptionIdentifier);
-        let Publication { id, topic, rest, retain } = publication;
+        let Publication { answer, topic, rest, retain } = publication;
         let (mut reader, start) = (Reader(rest), out.len());
         topic::check_name(topic).map_err(words)?;
         let properties = self.0.properties(&mut reader, ALLOWED).map_err(words)?;
-        let qos = if id == 0 { Qos::AtMostOnce } else { Qos::AtLeastOnce };
+        let qos = if answer.is_none() { Qos::AtMostOnce } else { Qos::AtLeastOnce };
         let draft = Draft { topic, qos, retain, properties, payload: reader.0 };
         draft.write("", now, out).map_err(words).inspect_err(|_| out.truncate(start))
     }

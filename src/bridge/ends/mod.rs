@@ -39,6 +39,8 @@ pub enum Order {
 }
 
 pub enum Report {
+    /// An MQTT broker has accepted the socket, and may now begin a new session.
+    Reached,
     /// It takes messages, up to so many unanswered.
     Ready(usize),
     Arrived(Vec<Arrival>),
@@ -230,10 +232,4 @@ impl Arrivals {
         let all = self.list.drain(..);
         all.map(|(range, unfit)| Arrival { message: bytes.slice(range), unfit }).collect()
     }
-}
-
-fn oversized(bytes: usize) -> Failure {
-    Failure::innocent(format_args!(
-        "its next message has {bytes} bytes, more than even a dead letter can hold; remove it there"
-    ))
 }

@@ -302,6 +302,11 @@ impl Window {
         trouble.map(|trouble| trouble.reason.as_str())
     }
 
+    /// Whether a probe is to be sent as soon as there is a connection.
+    pub fn has_probe(&self) -> bool {
+        self.trouble.as_ref().is_some_and(|trouble| trouble.probe.is_some())
+    }
+
     pub fn awaits_answers(&self) -> bool {
         self.unanswered > 0 || self.items.iter().any(|item| item.stage == Stage::Condemned)
     }

@@ -36,6 +36,7 @@ pub enum Users {
 pub fn read_password() -> Fallible<String> {
     let line = io::stdin().lock().take(CREDENTIALS_BYTES as u64 + 1).lines().next().transpose();
     let line = line.map_err(|error| format!("standard input: {error}"))?.unwrap_or_default();
+    let line = line.trim_start_matches('\u{feff}').to_owned();
     if !(1..=CREDENTIALS_BYTES).contains(&line.len()) {
         return Err(format!("standard input: a password has 1 to {CREDENTIALS_BYTES} bytes").into());
     }

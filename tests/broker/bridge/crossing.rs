@@ -68,8 +68,35 @@ fn a_reply_that_copies_the_headers_of_its_request_crosses() {
     let mut asker = Client::subscriber(&pair.near, "answer", 1);
     asker.publish("ask", "question", 1);
     let properties = worker.take().properties;
-    worker.publish_with(Publish { properties, ..message("answer", "reply", 1) });
-    assert_eq!(asker.take_texts(1), ["reply"]);
+    for body in ["reply", "question"] {
+        let properties = properties.clone();
+        worker.publish_with(Publish { properties, ..message("answer", body, 1) });
+        assert_eq!(asker.take_texts(1), [body]);
+    }
+}
+
+#[test]
+fn a_ring_that_changes_the_subject_each_time_ends_too() {
+    let pair = Pair::start();
+    pair.bridge(Over::Mqtt5, json!({ "out": { "subjects": ["#"], "add_prefix": "a/" } }));
+    let back = json!({ "out": { "subjects": ["#"], "add_prefix": "b/" } });
+    start(&Api::of(&pair.far), Over::Mqtt5.to(pair.near.mqtt, back));
+    publish(&pair.near, "t", numbers(0..10));
+    let all = json!({ "lag": 0, "forwarded": 20, "skipped": 10, "dead_lettered": 0 });
+    await_status(&pair.api, "/out", all);
+}
+
+#[test]
+fn two_bridges_with_no_headers_do_not_loop() {
+    let pair = Pair::start();
+    pair.bridge(Over::Mqtt3, json!({ "out": subjects("#") }));
+    let back = Over::Mqtt3.to(pair.far.mqtt, json!({ "in": subjects("t") }));
+    let other = "/api/bridges/%2F/back";
+    pair.api.put(other, back).is(201);
+    wait_until("both run", || pair.api.read(other)["status"]["state"] == "running");
+    publish(&pair.near, "t", numbers(0..10));
+    let all = json!({ "lag": 0, "forwarded": 10, "skipped": 10, "dead_lettered": 0 });
+    await_status(&pair.api, "/out", all);
 }
 
 #[test]
@@ -167,7 +194,8 @@ fn tls_verifies_the_other_broker_and_logs_in_by_certificate() {
         assert!(api.put(BRIDGE, definition.clone()).status < 300);
         await_error(&api, "certificate");
         assert!(!api.get(BRIDGE).text.contains("PRIVATE"));
-        definition["tls"] = json!({ "ca": ca(&authority), "cert": own.certificate });
+        definition["tls"] =
+            json!({ "ca": format!("\u{feff}{}", ca(&authority)), "cert": own.certificate });
         start(&api, definition);
         api.publish("q", scheme);
         await_status(&api, "/out/lag", 0);

@@ -157,7 +157,7 @@ fn a_file_makes_changes_and_deletes_bridges() {
     let (far, folder) = (Broker::start(), tempfile::tempdir().unwrap());
     let (root, [file, password]) =
         (Api::root(&far), ["bridges.toml", "password"].map(|it| folder.path().join(it)));
-    std::fs::write(&password, "root-secret\n").unwrap();
+    std::fs::write(&password, "\u{feff}root-secret\r\n").unwrap();
     let write = |more: &str| {
         let head =
             format!("[b]\nremote = 'amqp://root@{}'\npassword_file = {password:?}\n", far.amqp);

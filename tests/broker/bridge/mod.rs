@@ -7,4 +7,6 @@ mod mock;
 mod outages;
 mod refusals;
 mod rig;
+mod sessions;
 mod shovels;
+mod unreadable;

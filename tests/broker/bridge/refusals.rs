@@ -1,5 +1,8 @@
 //! Messages that one side will not take, for now or for good.
 
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
 use serde_json::{Value, json};
 
 use super::mock::{Answer, Mock, PACKET_BYTES};
@@ -60,8 +63,56 @@ fn what_is_no_valid_message_here_is_a_dead_letter_and_is_acknowledged_in_turn() 
     let (api, mut reader) = (Api::of(&near), Client::subscriber(&near, "t", 1));
     start(&api, Over::Mqtt5.to(mock.address, json!({ "in": subjects("#") })));
     assert_eq!(reader.take_texts(2), ["a", "c"]);
-    assert_dead(&api, "\0b", "\u{7}", "control character");
+    assert_dead(&api, "b", "\u{7}", "control character");
     wait_until("all are acknowledged", || mock.taken() == ["PUBACK 1", "PUBACK 2", "PUBACK 3"]);
+}
+
+#[test]
+fn skipped_messages_behind_one_that_waits_are_not_gathered_without_bound() {
+    const COUNT: usize = 130_000;
+    let wanted = b"\x32\x0d\0\x01t\0\x01\x07\x26\0\x01a\0\x01b";
+    let greeting = [wanted.to_vec(), b"\x30\x08\0\x01t\0skip".repeat(COUNT)].concat().leak();
+    let (mock, near) = (Mock::start(greeting, |_| Answer::HangUp), Broker::start());
+    let api = Api::of(&near);
+    declare(&api, "q", json!({ "x-max-length": 0, "x-overflow": "reject-publish" }));
+    let inward = json!({ "subjects": ["t"], "to_queue": "q", "filter": "a = 'b'" });
+    api.put(BRIDGE, Over::Mqtt5.to(mock.address, json!({ "in": inward }))).is(201);
+    let lag = || api.read(BRIDGE)["status"]["in"]["lag"].as_u64().unwrap();
+    wait_until("it holds all that it may", || lag() >= 1 << 16);
+    std::thread::sleep(Duration::from_millis(500));
+    assert!(lag() < COUNT as u64);
+}
+
+#[test]
+fn hang_ups_that_pass_during_a_pause_keep_the_order() {
+    // It recovers a while after its fourth hang-up on the first message.
+    let hang_ups = Mutex::new(Vec::<Instant>::new());
+    let mock = Mock::start(&[], move |payload| {
+        let mut times = hang_ups.lock().unwrap();
+        let is_late = times.get(3).is_some_and(|at| at.elapsed() > Duration::from_millis(700));
+        times.extend((payload == "0").then(Instant::now));
+        if is_late || times.len() > 4 { Answer::Puback(0) } else { Answer::HangUp }
+    });
+    let near = Broker::start();
+    let api = Api::of(&near);
+    start(&api, Over::Mqtt5.to(mock.address, json!({ "out": subjects("t") })));
+    publish(&near, "t", numbers(0..5));
+    await_status(&api, "/out/forwarded", 5);
+    assert_eq!(mock.taken(), numbers(0..5));
+}
+
+#[test]
+fn a_limit_that_closes_the_channel_is_waited_for() {
+    let pair = Pair::start();
+    let (far, limit) = (Api::of(&pair.far), "/api/vhost-limits/%2F/max-byte-rate");
+    pair.bridge(Over::Amqp, json!({ "out": { "subjects": ["t"], "to_queue": "q" } }));
+    far.put(limit, json!({ "value": 1, "excess": "refuse" })).is(204);
+    publish(&pair.near, "t", vec!["x".repeat(100); 5]);
+    await_error(&pair.api, "max-byte-rate");
+    await_status(&pair.api, "/connects", 4);
+    far.delete(limit).is(204);
+    assert_eq!(await_status(&pair.api, "/out/lag", 0)["out"]["forwarded"], 5);
+    dead_letters(&pair.api, 0);
 }
 
 fn bind(api: &Api, exchange: &str, queue: &str, binding: Value) {

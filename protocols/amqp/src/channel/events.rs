@@ -1,12 +1,13 @@
 //! The engine's events for a channel, as frames.
 
 use braidmq_model::{
-    Cause, ConsumerId, Delivery, Failure, Message, Receipt, Refusal, Reply, Turn, Verdict,
+    Cause, ConsumerId, Delivery, Failure, Message, Receipt, Refusal, RefusalKind, Reply, Turn,
+    Verdict,
 };
 
 use super::{Answer, Channel, Link, Pending};
 use crate::content::{Content, Progress};
-use crate::fault::{Code, Fault};
+use crate::fault::{Code, Fault, NOT_NOW};
 use crate::frame::FrameWriter;
 use crate::limits;
 use crate::method::MethodId;
@@ -96,7 +97,13 @@ impl Channel {
             Cause::Settle(_) => self.negative,
             Cause::Timeout => MethodId::NONE,
         };
-        self.refused(Fault::refused(&failure.refusal).during(method), link, turn)
+        let fault = match (method, &failure.refusal) {
+            (MethodId::PUBLISH, Refusal { kind: RefusalKind::Limit, text }) => {
+                Fault::precondition(format!("{NOT_NOW}{text}"))
+            }
+            (_, refusal) => Fault::refused(refusal),
+        };
+        self.refused(fault.during(method), link, turn)
     }
 
     /// Takes the reply to the oldest request. Returns whether the channel is over.

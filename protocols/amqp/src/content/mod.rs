@@ -19,6 +19,7 @@ use braidmq_model::{Key, Kind, Value};
 
 pub(crate) use self::inbound::{ContentHeader, PublishMethod, Publisher};
 pub(crate) use self::outbound::{Content, Progress};
+pub(crate) use self::table::check_readable;
 use crate::fault::Fault;
 use crate::limits::LATEST_TIME_S;
 

@@ -55,7 +55,7 @@ pub(super) fn inspect(table: Value<'_>, envelope: &mut Envelope<'_>) -> Result<(
 }
 
 /// Checks that any client can decode a validated header, and all that is nested in it.
-fn check_readable(name: &[u8], value: Value<'_>) -> Result<(), Fault> {
+pub(crate) fn check_readable(name: &[u8], value: Value<'_>) -> Result<(), Fault> {
     if !is_text(name) {
         return Err(not_text("header name", name));
     }

@@ -4,12 +4,14 @@ use std::net::Shutdown;
 use std::sync::Mutex;
 
 use async_compat::Compat;
+use braidmq_amqp::relay;
 use lapin::options::QueueDeclareOptions;
 use lapin::tcp::RustlsConnector;
 use lapin::types::FieldTable;
 use lapin::uri::{AMQPAuthority, AMQPQueryString, AMQPUri, AMQPUserInfo};
 use lapin::{AsyncTcpStream, Channel, ConnectionProperties, ErrorKind};
 
+use super::mended::{self, Mended};
 use crate::bridge::ends::{Blame, FAREWELL, Failure, SILENCE};
 use crate::bridge::remote::Remote;
 use crate::bridge::runner::Job;
@@ -43,6 +45,9 @@ fn code(error: &lapin::Error) -> Option<u16> {
 impl From<lapin::Error> for Failure {
     fn from(error: lapin::Error) -> Self {
         let blame = match (code(&error), error.kind()) {
+            (_, ErrorKind::ProtocolError(it)) if relay::is_passing(it.get_message().as_str()) => {
+                Blame::Innocent
+            }
             (Some(PRECONDITION_FAILED), _) => Blame::Certain,
             // A missing permission may be for one routing key, or for all.
             (Some(ACCESS_REFUSED | 311 | 501..=505 | 540 | 541), _) => Blame::Possible,
@@ -55,9 +60,7 @@ impl From<lapin::Error> for Failure {
             }
             ErrorKind::IOError(it) => Self::new(blame, it),
             // That error holds the bytes, which may be a message.
-            ErrorKind::ParsingError(_) => {
-                Self::innocent("it sent what is not AMQP 0-9-1, or a property that is not UTF-8")
-            }
+            ErrorKind::ParsingError(_) => Self::innocent("it sent what is not AMQP 0-9-1"),
             _ => Self::new(blame, error),
         }
     }
@@ -98,13 +101,13 @@ impl Connection {
         };
         let name = format!("BraidMQ bridge {} ({direction})", job.name);
         let properties = ConnectionProperties::default().with_connection_name(name.into());
-        let stream = Mutex::new(Some(stream));
+        let stream = Mutex::new(Some(AsyncTcpStream::Plain(Mended::new(stream))));
         let hand_over = move |_, _| {
             let stream = stream.lock().ok().and_then(|mut stream| stream.take());
             let used = || std::io::Error::from(std::io::ErrorKind::ConnectionAborted).into();
             std::future::ready(stream.ok_or_else(used))
         };
-        let runtime = lapin::runtime::default_runtime()?;
+        let runtime = mended::runtime();
         let lapin = lapin::Connection::connector(uri, runtime, hand_over, properties).await?;
         Ok(Self { lapin, _socket: socket })
     }

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use braidmq_amqp::relay;
 use braidmq_model::Timestamp;
-use braidmq_model::limits::BODY_BYTES;
 use braidmq_model::subject::swapped;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
@@ -16,7 +15,7 @@ use lapin::{Channel, Consumer};
 
 use super::connection::{Connection, count};
 use crate::bridge::Leg;
-use crate::bridge::ends::{Arrivals, Failure, Report, Reports, cost, oversized};
+use crate::bridge::ends::{Arrivals, Failure, Report, Reports, cost};
 use crate::bridge::remote::Remote;
 use crate::bridge::runner::Job;
 
@@ -91,14 +90,14 @@ impl<'a> Inbound<'a> {
         while let Some(delivery) = next {
             let delivery =
                 delivery.ok_or_else(|| Failure::innocent("it cancelled the consumer"))?;
-            self.take(&delivery.map_err(innocent)?, now, &mut arrivals)?;
+            self.take(&delivery.map_err(innocent)?, now, &mut arrivals);
             let has_room = arrivals.bytes.len() < BATCH_BYTES;
             next = has_room.then(|| self.consumer.next().now_or_never()).flatten();
         }
         let arrivals = arrivals.take();
         self.held.0 += arrivals.len();
         self.held.1 += arrivals.iter().map(|arrival| cost(&arrival.message)).sum::<usize>();
-        if self.held.1 > MOST_HELD_BYTES {
+        if self.held.1 > MOST_HELD_BYTES && self.held.0 > 1 {
             let window = self.job.stored.definition.window;
             let prefetch = (self.held.0 / 4).clamp(1, window.into()) as u16;
             self.job.prefetch.store(prefetch, Ordering::Relaxed);
@@ -115,16 +114,12 @@ impl<'a> Inbound<'a> {
         Delivery { routing_key, properties, data, .. }: &Delivery,
         now: Timestamp,
         arrivals: &mut Arrivals,
-    ) -> Result<(), Failure> {
-        if data.len() > BODY_BYTES {
-            return Err(oversized(data.len()));
-        }
+    ) {
         let parts = (routing_key.as_str(), properties, &data[..]);
         if let Err(reason) = arrivals.add(|out| relay::store(parts, now, &mut self.header, out)) {
             let subject = swapped(routing_key.as_str());
             arrivals.add_unfit([subject.as_bytes(), &self.header, data], reason, now);
         }
-        Ok(())
     }
 
     /// lapin queues the frame when it is first polled, so nothing waits for it to be written.

@@ -3,6 +3,7 @@
 
 mod connection;
 mod inbound;
+mod mended;
 mod outbound;
 
 use std::sync::Arc;

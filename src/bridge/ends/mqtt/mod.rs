@@ -2,6 +2,10 @@
 //!
 //! It uses rumqttc's codec and not its event loop, which makes a system call for each packet, and
 //! sends again in the order of packet ids. Messages are converted by the front-end's own code.
+//!
+//! While `in` holds all that it may, reading stops. But the answers that `out` needs are behind the
+//! unread messages, and `in` may be waiting for the very room that they would free. So after
+//! [`STALL`] messages are passed over unacknowledged, and a new connection fetches them again.
 
 mod packets;
 
@@ -9,17 +13,15 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use braidmq_model::limits::BODY_BYTES;
 use braidmq_model::{Message, Timestamp};
-use braidmq_mqtt::limits::PUBLISH_BYTES;
-use braidmq_mqtt::relay::{self, Dialect, Ending, Incoming, Publication};
+use braidmq_mqtt::relay::{self, Answer, Dialect, Ending, Incoming, Publication};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 use tokio_rustls::TlsConnector;
 
 use super::{Arrivals, Blame, Doubt, Failure, Order, Port, Report, Verdict};
-use super::{FAREWELL, GREETING, HELD_BYTES, SILENCE, cost, oversized, ungreeted};
+use super::{FAREWELL, GREETING, HELD_BYTES, SILENCE, cost, ungreeted};
 use crate::bridge::Target;
 use crate::bridge::remote::Remote;
 use crate::bridge::runner::Job;
@@ -27,8 +29,12 @@ use crate::bridge::runner::Job;
 const READ_BYTES: usize = 256 << 10;
 const PACKET_IDS: u64 = u16::MAX as u64;
 const TICK: Duration = Duration::from_millis(500);
+const STALL: Duration = Duration::from_secs(2);
+/// Messages that are skipped hold no bytes, and yet wait to be settled in their turn.
+const MOST_UNSETTLED: usize = 1 << 16;
 
-/// `has_subscribed` tells that this runner has been granted its subscriptions at this address.
+/// `has_subscribed` tells that this runner has been granted its subscriptions at this address, and
+/// that no connection since then can have made a session without them.
 pub async fn serve(
     job: Arc<Job>,
     remote: Remote,
@@ -37,6 +43,7 @@ pub async fn serve(
 ) -> Result<(), Failure> {
     let connecting = async { remote.connect().await.map_err(Failure::innocent) };
     let Some(socket) = port.greet(connecting).await? else { return Ok(()) };
+    port.reports.send(Report::Reached);
     let mut session = Session::new(job.clone(), &remote, has_subscribed, port);
     if !remote.is_secure {
         return session.relay(socket).await;
@@ -65,9 +72,17 @@ struct Session {
     output: Vec<u8>,
     /// The highest number that was sent. A packet id stands for the nearest number below it.
     highest: u64,
-    /// The packet ids of the messages that it gave and that are not settled; zero at QoS 0.
-    unsettled: VecDeque<u16>,
+    /// How many that were sent have had no PUBACK.
+    unanswered: usize,
+    /// What is owed for the messages that it gave and that are not settled.
+    unsettled: VecDeque<Option<Answer>>,
     held_bytes: usize,
+    /// When `in` last had room, or gained some.
+    had_room: Instant,
+    /// It reads though `in` has no room.
+    skims: bool,
+    /// A message was passed over, so all later ones are too.
+    has_passed_over: bool,
     arrivals: Arrivals,
     verdicts: Vec<(u64, Verdict)>,
 }
@@ -85,8 +100,12 @@ impl Session {
             terms: packets::Terms::default(),
             output,
             highest: 0,
+            unanswered: 0,
             unsettled: VecDeque::new(),
             held_bytes: 0,
+            had_room: Instant::now(),
+            skims: false,
+            has_passed_over: false,
             arrivals: Arrivals::default(),
             verdicts: Vec::new(),
         }
@@ -99,9 +118,15 @@ impl Session {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         // If a write fails, what is still to be read may say why.
         let mut write_error = None;
-        loop {
+        let ended = loop {
+            if self.has_passed_over && self.unsettled.is_empty() {
+                break Err(Failure::innocent(
+                    "'in' has room again, and fetches what it left there",
+                ));
+            }
             input.reserve(READ_BYTES);
-            let (reads, unwritten) = (self.held_bytes < HELD_BYTES, &self.output[written..]);
+            let reads = self.has_room() || self.skims || self.has_passed_over;
+            let unwritten = &self.output[written..];
             let writes = write_error.is_none() && !(unwritten.is_empty() && is_flushed);
             let write = async {
                 match unwritten {
@@ -138,7 +163,7 @@ impl Session {
                     }
                 },
                 order = self.port.orders.recv() => {
-                    let Some(order) = order else { break };
+                    let Some(order) = order else { break Ok(()) };
                     self.obey(order);
                     while let Ok(order) = self.port.orders.try_recv() {
                         self.obey(order);
@@ -151,9 +176,12 @@ impl Session {
                     }
                     heard = if reads { heard } else { now };
                     self.keep_alive(heard.elapsed(), &mut pinged)?;
+                    self.had_room = if self.has_room() { now } else { self.had_room };
+                    let is_awaited = self.skims || self.unanswered > 0 || self.phase != Phase::Open;
+                    self.skims = is_awaited && self.had_room.elapsed() > STALL;
                 }
             }
-        }
+        };
         self.output.extend_from_slice(&packets::DISCONNECT);
         // To close with input unread would reset the connection, and lose the last PUBACKs.
         let farewell = async {
@@ -165,7 +193,11 @@ impl Session {
             // The bridge leaves whether or not the other broker hears of it.
             let _ = timeout(FAREWELL, farewell).await;
         }
-        Ok(())
+        ended
+    }
+
+    fn has_room(&self) -> bool {
+        self.held_bytes < HELD_BYTES && self.unsettled.len() < MOST_UNSETTLED
     }
 
     fn cut(&self, cause: impl std::fmt::Display) -> Failure {
@@ -209,7 +241,9 @@ impl Session {
                     let id = (number % PACKET_IDS + 1) as u16;
                     let retain = message.retain() && !self.terms.lacks_retain;
                     self.highest = self.highest.max(number);
-                    if !self.dialect.put_publish(message, (id, retain), now, &mut self.output) {
+                    if self.dialect.put_publish(message, (id, retain), now, &mut self.output) {
+                        self.unanswered += 1;
+                    } else {
                         let most = self.terms.packet_bytes.unwrap_or_default();
                         let reason = format!("too large: the other broker takes {most} bytes");
                         self.verdicts.push((number, Verdict::Refused(reason)));
@@ -218,8 +252,11 @@ impl Session {
             }
             Order::Settle { count, bytes } => {
                 self.held_bytes -= bytes;
-                for id in self.unsettled.drain(..count).filter(|&id| id != 0) {
-                    self.dialect.put_acknowledgement(id, &mut self.output);
+                if count > 0 {
+                    (self.had_room, self.skims) = (Instant::now(), false);
+                }
+                for answer in self.unsettled.drain(..count).flatten() {
+                    self.dialect.put_answer(answer, &mut self.output);
                 }
             }
         }
@@ -233,13 +270,12 @@ impl Session {
         }
         let (now, mut rest) = (self.job.engine.now(), input);
         while let Some(length) = relay::packet_bytes(rest).map_err(Failure::innocent)? {
-            if length > PUBLISH_BYTES {
-                return Err(oversized(length));
-            }
             let Some(packet) = rest.split_off(..length) else { break };
             match self.dialect.read(packet).map_err(Failure::innocent)? {
                 Incoming::Publish(publication) => self.take(publication, now)?,
+                Incoming::Released(answer) => self.dialect.put_answer(answer, &mut self.output),
                 Incoming::Acknowledged(id, ending) => {
+                    self.unanswered = self.unanswered.saturating_sub(1);
                     let back = (self.highest + PACKET_IDS + 1 - u64::from(id)) % PACKET_IDS;
                     let number = self.highest.checked_sub(back);
                     self.verdicts.extend(number.zip(Some(self.verdict(ending))));
@@ -268,6 +304,9 @@ impl Session {
         };
         if self.terms.has_session {
             packets::put_unsubscribe(bridge, &mut self.output);
+        } else if self.has_subscribed {
+            let text = "the other broker has lost the bridge's session, and what waited in it";
+            self.job.complain(text.into());
         }
         packets::put_subscribe(bridge, leg, &mut self.output);
         self.phase = Phase::Subscribing;
@@ -293,13 +332,15 @@ impl Session {
         if self.job.stored.definition.inward.is_none() {
             return Err(Failure::innocent("it sent a message, though nothing is subscribed to"));
         }
-        if let Err(reason) = self.arrivals.add(|out| self.dialect.store(publication, now, out)) {
-            if publication.rest.len() > BODY_BYTES {
-                return Err(oversized(publication.rest.len()));
-            }
-            self.arrivals.add_unfit([publication.topic, &[], publication.rest], reason, now);
+        if self.has_passed_over || (self.skims && !self.has_room()) {
+            self.has_passed_over |= publication.answer.is_some();
+            return Ok(());
         }
-        self.unsettled.push_back(publication.id);
+        if let Err(reason) = self.arrivals.add(|out| self.dialect.store(publication, now, out)) {
+            let (properties, payload) = self.dialect.split(publication);
+            self.arrivals.add_unfit([publication.topic, properties, payload], reason, now);
+        }
+        self.unsettled.push_back(publication.answer);
         Ok(())
     }
 

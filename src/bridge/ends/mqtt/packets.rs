@@ -165,6 +165,9 @@ pub fn read_suback(bridge: &StoredBridge, leg: &Leg, packet: &[u8]) -> Result<()
         }
         _ => return Err("expected a SUBACK".into()),
     };
+    if refusals.len() < leg.subjects.len() {
+        return Err("its SUBACK leaves out some of the filters".into());
+    }
     match leg.subjects.iter().zip(refusals).find_map(|(filter, code)| Some((filter, code?))) {
         Some((filter, code)) => Err(format!("{filter:?} was not granted at QoS 1: {code}")),
         None => Ok(()),
