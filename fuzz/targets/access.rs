@@ -30,10 +30,10 @@ pub fn check(input: &[u8]) {
 }
 
 fn check_passwords(text: &str) {
+    let lines = text.lines().map(str::trim);
+    let lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
     match mosquitto::users(text) {
         Ok(users) => {
-            let lines = text.lines().map(str::trim);
-            let lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
             assert_eq!(users.len(), lines.count(), "a line is passed over");
             for hash in users.values() {
                 match password::from_mosquitto(hash) {
@@ -42,6 +42,7 @@ fn check_passwords(text: &str) {
                 }
             }
         }
+        Err(error) if error == "it names no user" => assert_eq!(lines.count(), 0),
         Err(error) => assert!(error.starts_with("line ") || error.contains("NUL"), "{error}"),
     }
 }
