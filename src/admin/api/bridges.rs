@@ -1,5 +1,7 @@
 //! Bridges, and RabbitMQ's paths for those that were made as shovels.
 
+use std::sync::Arc;
+
 use braidmq_model::{BridgeRequest, Reply, Request};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,7 +12,7 @@ use crate::admin::fault::{Fault, Outcome};
 use crate::admin::listing::{Listing, Row};
 use crate::admin::output::{Done, Json};
 use crate::admin::routes::Routes;
-use crate::bridge::{Definition, State, Status, shovel};
+use crate::bridge::{Board, Definition, State, Status, shovel};
 use crate::engine::inspect::BridgeFacts;
 
 /// The component under which RabbitMQ keeps shovels among its parameters.
@@ -214,17 +216,25 @@ pub fn check_changeable(call: &Call, facts: &BridgeFacts) -> Outcome<()> {
     }
 }
 
-/// Makes a change, and returns once the bridge has stopped doing what it did before.
+/// Runs `work`, which may change bridges, and returns once they have stopped doing what they did
+/// before. Both happen even if the caller leaves, and the second even if `work` fails halfway.
+pub async fn put_in_force<T: Send + 'static>(
+    board: Arc<Board>,
+    work: impl Future<Output = Outcome<T>> + Send + 'static,
+) -> Outcome<T> {
+    let changing = tokio::spawn(async move {
+        let outcome = work.await;
+        board.refresh().await;
+        outcome
+    });
+    changing.await.map_err(|_| Fault::stopping())?
+}
+
 async fn change(mut call: Call, request: Request) -> Outcome<Done> {
     call.find().await?.iter().try_for_each(|facts| check_changeable(&call, facts))?;
     let board = call.admin.bridges.clone();
-    // The change must take effect even if the caller leaves before its answer.
-    let changing = tokio::spawn(async move {
-        let reply = call.ask(request).await?;
-        board.refresh().await;
-        Ok(Done::put(reply == Reply::Put { created: true }))
-    });
-    changing.await.map_err(|_| Fault::stopping())?
+    let reply = put_in_force(board, async move { call.ask(request).await }).await?;
+    Ok(Done::put(reply == Reply::Put { created: true }))
 }
 
 async fn put(call: Call, given: Given) -> Outcome<Done> {

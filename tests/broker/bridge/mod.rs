@@ -2,6 +2,7 @@
 
 mod access;
 mod crossing;
+mod importing;
 mod managing;
 mod mock;
 mod outages;

@@ -1,4 +1,4 @@
-//! Definitions: all that is declared, in the layout of RabbitMQ's `definitions.json`.
+//! Carries definitions over.
 //!
 //! An import goes on past what it cannot carry over, and names each such thing. Where that would
 //! leave a user more than it had, the user's permissions are held back too.
@@ -6,34 +6,29 @@
 use std::collections::{BTreeMap, HashSet};
 
 use braidmq_model::{
-    ADMINISTRATOR, AccessRequest, GrantName, GroupName, Overridden, PolicyKind, QueueKind, Request,
+    ADMINISTRATOR, AccessRequest, GrantName, GroupName, Overridden, PolicyKind, Request,
     TopicSettings,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::bindings::Binding;
-use super::bridges::{self, Given, SHOVEL};
-use super::exchanges::Exchange;
-use super::groups::GroupOptions;
-use super::limits::{self, Limits};
-use super::overrides;
-use super::overview::Vhost;
-use super::permissions::{Granted, Part, Patterns, Rules, granted};
-use super::policies::Policy;
-use super::queues::QueueDeclaration;
-use super::topics::TopicOptions;
-use super::users::{self, UserOptions};
+use super::{
+    Definitions, GroupDefinition, OPERATOR_POLICY, Parameter, QueueDefinition, TopicDefinition,
+    UserDefinition,
+};
+use crate::admin::api::bridges::{self, SHOVEL};
+use crate::admin::api::exchanges::Exchange;
+use crate::admin::api::limits::Limits;
+use crate::admin::api::overview::Vhost;
+use crate::admin::api::permissions::{Granted, Part};
+use crate::admin::api::policies::Policy;
+use crate::admin::api::{overrides, users};
 use crate::admin::aside;
 use crate::admin::call::Call;
 use crate::admin::fault::{Fault, Outcome};
-use crate::admin::fields::Table;
 use crate::admin::output::Json;
-use crate::admin::routes::Routes;
-use crate::engine::inspect::{
-    BindingFacts, BridgeFacts, ExchangeFacts, GroupFacts, PolicyFacts, QueueFacts, TopicFacts,
-};
+use crate::engine::inspect::BridgeFacts;
 
 /// Sections that describe the file and define nothing.
 const REMARKS: [&str; 11] = [
@@ -56,195 +51,28 @@ const SESSION_QUEUE_PREFIX: &str = "mqtt-subscription-";
 /// RabbitMQ 4 exports this exchange of its own, which no user has declared.
 const LOG_EXCHANGE: &str = "amq.rabbitmq.log";
 
-/// The component under which RabbitMQ keeps operator policies among its parameters.
-const OPERATOR_POLICY: &str = "operator_policy";
-
-pub fn add(routes: &mut Routes) {
-    routes.add("GET /api/definitions", "All definitions, without passwords", export);
-    routes.add("GET /api/definitions/{vhost}", "The definitions of a virtual host", export);
-    routes.add_json("POST /api/definitions", "Imports definitions", import);
-    routes.add_json("POST /api/definitions/{vhost}", "Imports into a virtual host", import);
-}
-
-/// All that is declared and outlives a restart.
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-struct Definitions {
-    vhosts: Vec<Vhost>,
-    users: Vec<UserDefinition>,
-    permissions: Vec<Granted<Patterns>>,
-    subject_rules: Vec<Granted<Rules>>,
-    policies: Vec<Policy>,
-    parameters: Vec<Parameter>,
-    exchanges: Vec<Exchange>,
-    queues: Vec<QueueDefinition>,
-    bindings: Vec<Binding>,
-    topics: Vec<TopicDefinition>,
-    groups: Vec<GroupDefinition>,
-    /// Each with its `vhost` and `name`.
-    bridges: Vec<Given>,
-    /// Rate limits too.
-    quotas: Vec<Limits>,
-    #[serde(flatten)]
-    others: BTreeMap<String, Value>,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-struct UserDefinition {
-    name: String,
-    #[serde(flatten)]
-    options: UserOptions,
-    #[serde(default, skip_serializing)]
-    limits: Option<BTreeMap<String, i64>>,
-}
-
-/// One of RabbitMQ's runtime parameters.
-#[derive(Serialize, Deserialize, JsonSchema)]
-struct Parameter {
-    #[serde(default)]
-    vhost: String,
-    component: String,
-    name: String,
-    // It may hold a password, so no report quotes one of an unknown component.
-    value: Value,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-struct QueueDefinition {
-    #[serde(default)]
-    vhost: String,
-    name: String,
-    #[serde(flatten)]
-    declaration: QueueDeclaration,
-    #[serde(default, skip_serializing_if = "Table::is_empty")]
-    overrides: Table,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-struct TopicDefinition {
-    #[serde(default)]
-    vhost: String,
-    name: String,
-    settings: TopicOptions,
-    #[serde(default, skip_serializing_if = "Table::is_empty")]
-    overrides: Table,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-struct GroupDefinition {
-    #[serde(default)]
-    vhost: String,
-    topic: String,
-    name: String,
-    settings: GroupOptions,
-    #[serde(default, skip_serializing_if = "Table::is_empty")]
-    overrides: Table,
-}
-
-async fn export(mut call: Call) -> Outcome<Json<Definitions>> {
-    let (scope, mut all) = (call.scope().await?, Definitions::default());
-    if call.segment("vhost").is_none() {
-        all.vhosts = call.vhosts().await?.into_iter().map(|name| Vhost { name }).collect();
-        let users = call.users().await?;
-        all = aside(move || all.with_users(users)).await;
-    }
-    all = call.fold(&scope, all, Definitions::add_policy).await?;
-    all = call.fold(&scope, all, Definitions::add_exchange).await?;
-    all = call.fold(&scope, all, Definitions::add_queue).await?;
-    all = call.fold(&scope, all, Definitions::add_binding).await?;
-    all = call.fold(&scope, all, Definitions::add_topic).await?;
-    all = call.fold(&scope, all, Definitions::add_group).await?;
-    all = call.fold(&scope, all, Definitions::add_bridge).await?;
-    all.quotas = limits::found(&mut call, None).await?;
-    all.others.insert("product_name".into(), "BraidMQ".into());
-    all.others.insert("product_version".into(), env!("CARGO_PKG_VERSION").into());
-    Ok(Json(all))
+/// The virtual host that a thing goes into: the path's, or else its own, or else the default.
+fn home(into: Option<&str>, own: &str) -> String {
+    into.unwrap_or(if own.is_empty() { "/" } else { own }).to_owned()
 }
 
 impl Definitions {
-    fn with_users(self, users: Vec<braidmq_model::UserInfo>) -> Self {
-        let (permissions, subject_rules) = (granted(&users), granted(&users));
-        let users = users.into_iter().map(|user| UserDefinition {
-            name: user.name,
-            options: UserOptions::of(user.tags),
-            limits: None,
-        });
-        Self { users: users.collect(), permissions, subject_rules, ..self }
-    }
-
-    fn add_policy(&mut self, facts: PolicyFacts) {
-        let (kind, mut policy) = (facts.stored.policy.kind, Policy::from(facts));
-        policy.version = None;
-        if kind == PolicyKind::Regular {
-            return self.policies.push(policy);
-        }
-        let (vhost, name) = (std::mem::take(&mut policy.vhost), std::mem::take(&mut policy.name));
-        let (component, value) = (OPERATOR_POLICY.into(), serde_json::json!(policy));
-        self.parameters.push(Parameter { vhost, component, name, value });
-    }
-
-    fn add_exchange(&mut self, facts: ExchangeFacts) {
-        if facts.settings.durable && !facts.name.starts_with("amq.") {
-            self.exchanges.push(facts.into());
-        }
-    }
-
-    fn add_queue(&mut self, QueueFacts { vhost, name, settings, tuning, .. }: QueueFacts) {
-        // AMQP cannot declare a stream that keeps unread messages. It is among the topics.
-        let is_topic = matches!(settings.kind, QueueKind::Stream(it) if !it.drop_unread);
-        if settings.durable && !settings.exclusive && !is_topic && !name.starts_with("amq.") {
-            let (vhost, name) = (vhost.to_string(), name.to_string());
-            self.queues.push(QueueDefinition {
-                vhost,
-                name,
-                declaration: QueueDeclaration::of(&settings),
-                overrides: overrides::shown(tuning.as_deref()),
-            });
-        }
-    }
-
-    fn add_binding(&mut self, facts: BindingFacts) {
-        if facts.durable {
-            self.bindings.push(facts.into());
-        }
-    }
-
-    fn add_topic(&mut self, TopicFacts { vhost, info, tuning }: TopicFacts) {
-        if !info.name.starts_with("$dead/") {
-            let (vhost, settings) = (vhost.to_string(), TopicOptions::of(info.settings));
-            let overrides = overrides::shown(tuning.as_deref());
-            self.topics.push(TopicDefinition { vhost, name: info.name, settings, overrides });
-        }
-    }
-
-    fn add_group(&mut self, GroupFacts { vhost, info, tuning, .. }: GroupFacts) {
-        let (GroupName { topic, group: name }, settings) =
-            (info.name, GroupOptions::of(info.settings));
-        let (vhost, overrides) = (vhost.to_string(), overrides::shown(tuning.as_deref()));
-        self.groups.push(GroupDefinition { vhost, topic, name, settings, overrides });
-    }
-
-    fn add_bridge(&mut self, facts: BridgeFacts) {
-        self.bridges.extend((!facts.stored.from_file).then(|| Given::exported(&facts)));
-    }
-
     /// The step for each of its bridges and shovels, after its virtual host.
     fn take_bridges(
         &mut self,
         into: Option<&str>,
         may_change: impl Fn(&str, &str) -> Outcome<()>,
     ) -> Vec<(String, (String, Outcome<Request>))> {
-        let home =
-            |vhost: &str| into.unwrap_or(if vhost.is_empty() { "/" } else { vhost }).to_owned();
         let shovels = self.parameters.extract_if(.., |it| it.component == SHOVEL);
         let shovels = shovels.map(|Parameter { vhost, name, value, .. }| {
-            let request = bridges::shovel_request(&home(&vhost), name.clone(), value);
-            (home(&vhost), SHOVEL, name, request)
+            let vhost = home(into, &vhost);
+            let request = bridges::shovel_request(&vhost, name.clone(), value);
+            (vhost, SHOVEL, name, request)
         });
         let own = self.bridges.drain(..).map(|given| {
             let [vhost, name] =
                 ["vhost", "name"].map(|it| given.0[it].as_str().unwrap_or_default());
-            let (vhost, name) = (home(vhost), name.to_owned());
+            let (vhost, name) = (home(into, vhost), name.to_owned());
             (vhost, "bridge", name.clone(), given.request(name))
         });
         let steps = shovels.chain(own).map(|(vhost, kind, name, request)| {
@@ -276,10 +104,10 @@ impl Definitions {
     }
 
     /// The requests for each virtual host, in an order in which they can succeed.
-    fn take_topology(&mut self, into: Option<String>) -> BTreeMap<String, Steps> {
+    fn take_topology(&mut self, into: Option<&str>) -> BTreeMap<String, Steps> {
         let mut steps = BTreeMap::<String, Steps>::new();
         let mut add = |vhost: String, what: String, request| {
-            let vhost = into.clone().unwrap_or(if vhost.is_empty() { "/".into() } else { vhost });
+            let vhost = home(into, &vhost);
             let what = format!("{what} in vhost '{vhost}'");
             steps.entry(vhost).or_default().push((what, request));
         };
@@ -373,7 +201,7 @@ type Steps = Vec<(String, Outcome<Request>)>;
 
 /// What an import did.
 #[derive(Default, Serialize, JsonSchema)]
-struct Report {
+pub(super) struct Report {
     /// How many things are now as the definitions say.
     imported: usize,
     /// What is not, and why.
@@ -413,7 +241,11 @@ fn is_empty(value: &Value) -> bool {
     }
 }
 
-async fn import(mut call: Call, mut all: Definitions) -> Outcome<Json<Report>> {
+pub(super) async fn import(call: Call, all: Definitions) -> Outcome<Json<Report>> {
+    bridges::put_in_force(call.admin.bridges.clone(), carry_over(call, all)).await.map(Json)
+}
+
+async fn carry_over(mut call: Call, mut all: Definitions) -> Outcome<Report> {
     let (mut report, into) = (Report::default(), call.segment("vhost"));
     let scope = call.scope().await?;
     let limits = all.take_limits(into.as_deref());
@@ -435,7 +267,7 @@ async fn import(mut call: Call, mut all: Definitions) -> Outcome<Json<Report>> {
         let mut same = known.iter().filter(|it| *it.vhost == *vhost && *it.name == *name);
         same.try_for_each(|facts| bridges::check_changeable(&call, facts))
     });
-    let (mut topology, all) = aside(move || (all.take_topology(into), all)).await;
+    let (mut topology, all) = aside(move || (all.take_topology(into.as_deref()), all)).await;
     // Bridges follow the queues that they name, which they would declare with no arguments.
     for (vhost, step) in bridges {
         topology.entry(vhost).or_default().push(step);
@@ -446,13 +278,12 @@ async fn import(mut call: Call, mut all: Definitions) -> Outcome<Json<Report>> {
             Err(fault) => report.skipped.push(format!("all in vhost '{vhost}': {}", fault.reason)),
         }
     }
-    call.admin.bridges.refresh().await;
     // Users come last, since the first ends open mode.
     call.log_in_again().await?;
     import_users(&mut call, all, &mut report).await?;
     // Limits follow, so that none refuses what the definitions hold.
     report.run(&mut call, limits).await?;
-    Ok(Json(report))
+    Ok(report)
 }
 
 async fn import_users(call: &mut Call, mut all: Definitions, report: &mut Report) -> Outcome<()> {
