@@ -180,13 +180,10 @@ async fn show(mut call: Call) -> Outcome<Json<User>> {
 async fn put(mut call: Call, options: UserOptions) -> Outcome<Done> {
     let tags = match options.tags() {
         Some(tags) => tags,
-        None => call
-            .users()
-            .await
-            .ok()
-            .and_then(|mut it| it.pop())
-            .map(|it| it.tags)
-            .unwrap_or_default(),
+        None => match call.users().await {
+            Err(fault) if fault.status == StatusCode::NOT_FOUND => Vec::new(),
+            found => found?.pop().map(|user| user.tags).unwrap_or_default(),
+        },
     };
     let password = options.password(&call).await?;
     call.change(AccessRequest::PutUser { name: call.part("user"), password, tags }).await
