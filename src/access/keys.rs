@@ -7,6 +7,9 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use ring::hmac;
 use ring::signature::{self, RsaPublicKeyComponents, UnparsedPublicKey, VerificationAlgorithm};
 use serde::Deserialize;
+use x509_parser::oid_registry::{OID_EC_P256, OID_NIST_EC_P384, OID_SIG_ED25519};
+use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo};
+use x509_parser::public_key::PublicKey;
 
 /// RFC 7518, 3.2.
 const LEAST_SECRET_BYTES: usize = 32;
@@ -158,33 +161,19 @@ fn from_pem(text: &str) -> Vec<Key> {
 }
 
 /// Reads a `SubjectPublicKeyInfo` (RFC 5280, 4.1).
-fn from_der(mut der: &[u8]) -> Option<Material> {
-    const INTEGER: u8 = 0x02;
-    const BITS: u8 = 0x03;
-    const SEQUENCE: u8 = 0x30;
-    let mut info = take(&mut der, SEQUENCE)?;
-    let algorithm = take(&mut info, SEQUENCE)?;
-    let mut key = take(&mut info, BITS)?.strip_prefix(&[0])?;
-    let name = match algorithm {
-        b"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x01\x01\x05\x00" => {
-            let mut numbers = take(&mut key, SEQUENCE)?;
-            return Some(rsa(take(&mut numbers, INTEGER)?, take(&mut numbers, INTEGER)?));
+fn from_der(der: &[u8]) -> Option<Material> {
+    let (_, info) = SubjectPublicKeyInfo::from_der(der).ok()?;
+    let (name, point) = match info.parsed().ok()? {
+        PublicKey::RSA(key) => return Some(rsa(key.modulus, key.exponent)),
+        PublicKey::EC(point) => match info.algorithm.parameters.as_ref()?.as_oid().ok()? {
+            id if id == OID_EC_P256 => ("P-256", point.data().to_vec()),
+            id if id == OID_NIST_EC_P384 => ("P-384", point.data().to_vec()),
+            _ => return None,
+        },
+        PublicKey::Unknown(point) if info.algorithm.algorithm == OID_SIG_ED25519 => {
+            ("Ed25519", point.to_vec())
         }
-        b"\x06\x07\x2a\x86\x48\xce\x3d\x02\x01\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07" => "P-256",
-        b"\x06\x07\x2a\x86\x48\xce\x3d\x02\x01\x06\x05\x2b\x81\x04\x00\x22" => "P-384",
-        b"\x06\x03\x2b\x65\x70" => "Ed25519",
         _ => return None,
     };
-    curve(name, key.to_vec())
-}
-
-/// Takes a DER value with this tag off `input`, and returns its content.
-fn take<'a>(input: &mut &'a [u8], tag: u8) -> Option<&'a [u8]> {
-    let (length, rest) = match input.strip_prefix(&[tag])? {
-        [short @ ..=0x7F, rest @ ..] | [0x81, short, rest @ ..] => (usize::from(*short), rest),
-        [0x82, high, low, rest @ ..] => (usize::from(u16::from_be_bytes([*high, *low])), rest),
-        _ => return None,
-    };
-    *input = rest;
-    input.split_off(..length)
+    curve(name, point)
 }
