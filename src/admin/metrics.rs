@@ -233,8 +233,8 @@ fn record_bridge((status, facts): &(bridge::Status, BridgeFacts)) {
     }
 }
 
-/// The exporter takes two backslashes for one that was escaped
-/// already. Two names could then become one series, which fails the whole scrape.
+/// The exporter takes two backslashes for one that was escaped already. Two names could then become
+/// one series, which fails the whole scrape.
 fn label(name: &str) -> String {
     name.replace('\\', "\\\\")
 }

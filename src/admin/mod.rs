@@ -37,6 +37,8 @@ use crate::server::{Desk, Lookout};
 
 /// How many lists are put together at a time. Each may hold all of its items.
 const MOST_LISTS: usize = 4;
+const MOST_TRACES: usize = 2;
+const MOST_QUESTIONS: usize = 2;
 
 /// What all calls share.
 struct Admin {
@@ -47,6 +49,7 @@ struct Admin {
     lists: Semaphore,
     /// A password takes 19 MiB to hash, so they take turns.
     hashing: Semaphore,
+    /// Each trace takes a slice of every turn of the engine.
     traces: Semaphore,
     /// For the reports' thread. One keeps its turn until it is answered, even if its caller has left.
     questions: Arc<Semaphore>,
@@ -61,7 +64,8 @@ pub fn router(
     bridges: Arc<Board>,
 ) -> Router {
     let (lists, hashing) = (Semaphore::new(MOST_LISTS), Semaphore::new(1));
-    let (traces, questions) = (Semaphore::new(2), Arc::new(Semaphore::new(2)));
+    let (traces, questions) =
+        (Semaphore::new(MOST_TRACES), Arc::new(Semaphore::new(MOST_QUESTIONS)));
     let tickets = Tickets::default();
     let admin = Arc::new(Admin {
         desk,

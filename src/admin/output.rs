@@ -27,7 +27,7 @@ pub struct Text(pub String);
 /// A change that is on disk.
 pub enum Done {
     Created,
-    /// It exists at this path.
+    /// It exists at this path, which is relative and percent-encoded.
     CreatedAt(String),
     Changed,
 }

@@ -37,7 +37,7 @@ const PARAMETERS: &[(&str, &str, &str)] = &[
     ("sort_reverse", "boolean", "Sorts from the highest down"),
     ("columns", "string", "The fields to show, with commas between them"),
     ("after", "string", "The `next` of the page before"),
-    ("limit", "integer", "The most items: 1 to 1000, by default 100"),
+    ("limit", "integer", "The most items: 1 to 1000, by default 100; in a trace 100 and 20"),
     ("truncate", "integer", "The most bytes to show of each body, by default 65536"),
     ("kind", "string", "Keeps the changes to this kind of thing"),
     ("user", "string", "Keeps what this user did"),

@@ -8,6 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use crate::access::GUEST;
+
 /// Longer names and reasons are cut.
 const TEXT_BYTES: usize = 255;
 
@@ -172,8 +174,7 @@ impl Client {
     pub fn name(&self) -> Arc<Name> {
         let name = self.client_id.clone().unwrap_or_else(|| {
             let host = self.address.map(|address| address.ip().to_canonical().to_string());
-            format!("{}@{}", self.user.as_deref().unwrap_or("guest"), host.unwrap_or_default())
-                .into()
+            format!("{}@{}", self.user.as_deref().unwrap_or(GUEST), host.unwrap_or_default()).into()
         });
         Name::new(Kind::Client(self.protocol), &self.vhost, &name)
     }

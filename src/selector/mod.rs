@@ -24,16 +24,16 @@ use braidmq_model::{Filter, Message, Refusal, RefusalKind};
 use self::expression::Expression;
 
 /// The longest filter.
-pub const LENGTH_BYTES: usize = 8192;
+const LENGTH_BYTES: usize = 8192;
 
 /// The deepest nesting of parentheses, `NOT` and signs.
-pub const DEPTH: usize = 32;
+const DEPTH: usize = 32;
 
 /// The most names, literals and operators in a condition. The list of an `IN` is not counted.
-pub const NODES: usize = 512;
+const NODES: usize = 512;
 
 /// The longest pattern of a `LIKE`, not counting `%` and escape characters.
-pub const PATTERN_BYTES: usize = u128::BITS as usize - 1;
+const PATTERN_BYTES: usize = u128::BITS as usize - 1;
 
 /// A compiled [`Filter`].
 #[derive(Debug)]

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::NODE;
+use crate::access::GUEST;
 use crate::admin::call::Call;
 use crate::admin::fault::{Fault, Outcome};
 use crate::admin::fields::{Table, show_table};
@@ -151,7 +152,7 @@ impl From<ConnectionFacts> for Connection {
 }
 
 fn user(facts: &ConnectionFacts) -> String {
-    facts.user.as_deref().unwrap_or("guest").into()
+    facts.user.as_deref().unwrap_or(GUEST).into()
 }
 
 fn endpoint(facts: &ConnectionFacts) -> Endpoint {

@@ -41,7 +41,7 @@ pub struct ExchangeDeclaration {
     #[serde(rename = "type")]
     kind: String,
     #[serde(default = "yes")]
-    pub durable: bool,
+    durable: bool,
     #[serde(default)]
     auto_delete: bool,
     #[serde(default)]

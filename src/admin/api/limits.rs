@@ -6,6 +6,7 @@ use braidmq_model::{AccessRequest, Allowance, Limit, Limited, Request};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::admin::aside;
 use crate::admin::call::{Call, Tag};
 use crate::admin::fault::{Fault, Outcome};
 use crate::admin::listing::{Listing, Row};
@@ -176,7 +177,7 @@ pub async fn found(call: &mut Call, kind: Option<&str>) -> Outcome<Vec<Limits>> 
             && kind.is_none_or(|kind| kind == limited.kind())
             && named.as_ref().is_none_or(|named| named == limited)
     });
-    Ok(crate::admin::aside(|| all.into_iter().map(Limits::from).collect()).await)
+    Ok(aside(|| all.into_iter().map(Limits::from).collect()).await)
 }
 
 async fn list<const KIND: usize>(mut call: Call) -> Outcome<Listing<Limits>> {

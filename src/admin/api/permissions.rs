@@ -4,6 +4,7 @@ use braidmq_model::{AccessRequest, Grant, GrantName, Permissions, SubjectRule, U
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::admin::aside;
 use crate::admin::call::Call;
 use crate::admin::fault::{Fault, Outcome};
 use crate::admin::listing::{Listing, Row};
@@ -116,7 +117,7 @@ pub fn granted<P: Part>(users: &[UserInfo]) -> Vec<Granted<P>> {
 
 async fn found<P: Part>(call: &mut Call) -> Outcome<Vec<Granted<P>>> {
     let (scope, users) = (call.scope().await?, call.users().await?);
-    let mut found = crate::admin::aside(move || granted::<P>(&users)).await;
+    let mut found = aside(move || granted::<P>(&users)).await;
     found.retain(|it| scope.vhosts.contains(&it.vhost));
     Ok(found)
 }

@@ -4,6 +4,7 @@ use braidmq_model::{Definition, PolicyKind, Reply, Request, SettingsRequest};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::admin::aside;
 use crate::admin::call::{Call, Tag};
 use crate::admin::fault::{Fault, Outcome};
 use crate::admin::fields::Table;
@@ -124,7 +125,7 @@ async fn show<const OPERATOR: bool>(mut call: Call) -> Outcome<Json<Policy>> {
 
 async fn put<const OPERATOR: bool>(mut call: Call, policy: Policy) -> Outcome<Done> {
     let policy = Policy { name: call.part("name"), ..policy };
-    let (request, faults) = crate::admin::aside(|| policy.request(kind(OPERATOR))).await?;
+    let (request, faults) = aside(|| policy.request(kind(OPERATOR))).await?;
     if !faults.is_empty() {
         return Err(Fault::invalid(faults.join(". ")));
     }

@@ -140,7 +140,6 @@ async fn trace(mut call: Call) -> Outcome<Json<Traces>> {
         _ => return Err(Fault::invalid("a trace is either by `id` or by `key`")),
     };
     let (admin, is_by_key) = (call.admin.clone(), matches!(sought, Sought::Key { .. }));
-    // Each trace takes a slice of every turn of the engine.
     let _turn = admin.traces.acquire().await;
     let Traced { messages, is_cut_short, is_limited } =
         match call.ask(Request::Oversight(OversightRequest::Trace(sought))).await? {
