@@ -4,8 +4,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use braidmq_native::v1::Empty;
-use braidmq_native::v1::messaging_client::MessagingClient;
+use braidmq_native::wire::Frame;
+use braidmq_native::wire::framing::{self, Incoming};
 use braidmq_native::{VHOST_KEY, authorization, limits};
+use tokio_stream::Stream;
 use tonic::Request;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::Channel;
@@ -117,10 +119,13 @@ impl Client {
         request
     }
 
-    /// A new connection, for one stream.
-    pub(crate) async fn messaging(&self) -> Result<MessagingClient<Channel>, Error> {
-        let channel = self.dial().await?;
-        Ok(MessagingClient::new(channel).max_decoding_message_size(RESPONSE_BYTES))
+    /// Opens a stream, on a connection of its own.
+    pub(crate) async fn stream(
+        &self,
+        path: &'static str,
+        requests: impl Stream<Item = Frame> + Unpin + Send + 'static,
+    ) -> Result<Incoming, Error> {
+        Ok(framing::call(self.dial().await?, path, self.request(requests), RESPONSE_BYTES).await?)
     }
 
     pub(crate) async fn calls(&self) -> Result<Channel, Error> {

@@ -16,5 +16,11 @@ pub mod v1 {
     tonic::include_proto!("braidmq.v1");
 }
 
+/// The path of the call `Messaging.Produce`.
+pub const PRODUCE_PATH: &str = "/braidmq.v1.Messaging/Produce";
+
+/// The path of the call `Messaging.Consume`.
+pub const CONSUME_PATH: &str = "/braidmq.v1.Messaging/Consume";
+
 /// The key under which a call's metadata names its virtual host.
 pub const VHOST_KEY: &str = "braidmq-vhost";

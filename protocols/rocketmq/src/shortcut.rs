@@ -10,7 +10,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use bytes::{BufMut, Bytes};
+use braidmq_grpc::framing::{PREFIX_BYTES, prefix};
+use bytes::Bytes;
 use http_body::Frame;
 use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
 use prost::Message;
@@ -92,17 +93,16 @@ fn next_frame(body: &mut Body) -> Poll<Option<Result<Frame<Bytes>, tonic::Status
     http_body::Body::poll_frame(Pin::new(body), &mut Context::from_waker(Waker::noop()))
 }
 
-/// The message, if `data` is just one that is not compressed: a zero, its length, and its bytes.
+/// The message, if `data` is just one that is not compressed.
 fn whole_message(data: &Bytes) -> Option<Bytes> {
-    let ([0, length @ ..], message) = data.split_first_chunk::<5>()? else { return None };
-    (u32::from_be_bytes(*length) as usize == message.len()).then(|| data.slice_ref(message))
+    let (found, message) = data.split_first_chunk()?;
+    (*found == prefix(message.len())).then(|| data.slice_ref(message))
 }
 
 fn respond(answer: &SendAnswer) -> Response<Body> {
     let length = answer.encoded_len();
-    let mut data = Vec::with_capacity(5 + length);
-    data.put_u8(0);
-    data.put_u32(length as u32);
+    let mut data = Vec::with_capacity(PREFIX_BYTES + length);
+    data.extend(prefix(length));
     answer.encode_raw(&mut data);
     let mut trailers = HeaderMap::with_capacity(1);
     trailers.insert(tonic::Status::GRPC_STATUS, HeaderValue::from_static("0"));

@@ -2,9 +2,14 @@
 
 use braidmq_client::v1::{self, error::Refused, messaging_client::MessagingClient};
 use braidmq_client::{Error, ErrorKind};
+use braidmq_native::PRODUCE_PATH;
 use braidmq_native::wire::Frame;
+use braidmq_native::wire::framing::{Incoming, prefix};
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use prost::Message as _;
+use tonic::body::Body;
+use tonic::codegen::{Service, http};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Status};
 use tonic_health::pb::health_check_response::ServingStatus;
@@ -115,6 +120,48 @@ async fn malformed_and_oversized_batches_are_refused_whole() {
         assert!(status.message().contains(words), "{status}");
     }
     assert_eq!(rig.count("a").await, 0);
+}
+
+#[tokio::test]
+async fn large_batches_pass_between_the_broker_and_a_generated_client() {
+    let rig = Rig::start().await;
+    let bodies = [20_000, 3, 40_000, 40_000, 1_500_000].map(|size| vec![size as u8; size]);
+    let requests = bodies.iter().map(|body| {
+        let mut request = batch(&["orders"]);
+        request.messages[0].body = body.clone();
+        Frame::of(&request)
+    });
+    assert_eq!(produce(&rig, requests.collect()).await.0.receipts.len(), bodies.len());
+
+    let join = v1::Join { topic: "orders".into(), group: "g".into(), ..Default::default() };
+    let join = Frame::of(&v1::ConsumeRequest { join: Some(join), ..Default::default() });
+    let mut client = MessagingClient::new(channel(&rig).await);
+    let requests = stream::iter([join]).chain(stream::pending());
+    let mut responses = client.consume(requests).await.unwrap().into_inner();
+    let mut heard = v1::ConsumeResponse::default();
+    while heard.deliveries.len() < bodies.len() {
+        heard.merge(soon(responses.message()).await.unwrap().unwrap().0).unwrap();
+    }
+    assert!(heard.deliveries.into_iter().map(|it| it.message.unwrap().body).eq(bodies));
+}
+
+#[tokio::test]
+async fn unfinished_requests_share_one_budget_across_connections() {
+    let rig = Rig::start().await;
+    let mebibyte = Bytes::from(vec![0; 1 << 20]);
+    let mut endings = stream::FuturesUnordered::new();
+    for _ in 0..5 {
+        let start = stream::iter([Bytes::copy_from_slice(&prefix(64 << 20))]);
+        let parts = start.chain(stream::repeat(mebibyte.clone()).take(52)).chain(stream::pending());
+        let body = Body::new(axum::body::Body::from_stream(parts.map(Ok::<_, Status>)));
+        let call = http::Request::post(PRODUCE_PATH).header("content-type", "application/grpc");
+        let mut channel = channel(&rig).await;
+        std::future::poll_fn(|context| channel.poll_ready(context)).await.unwrap();
+        let response = channel.call(call.body(body).unwrap()).await.unwrap();
+        endings.push(async { Incoming::new(response.into_body(), 0).message().await });
+    }
+    let first = async { Ok(endings.next().await.unwrap()?) };
+    refused(first, ErrorKind::Limit, "unfinished requests take over 256 MiB").await;
 }
 
 #[tokio::test]

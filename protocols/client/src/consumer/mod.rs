@@ -6,10 +6,10 @@ mod settlements;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use braidmq_native::v1;
 use braidmq_native::wire::field::consume_response as field;
+use braidmq_native::wire::framing::Incoming;
 use braidmq_native::wire::{Fields, Frame};
-use tonic::Streaming;
+use braidmq_native::{CONSUME_PATH, v1};
 
 pub use self::delivery::Delivery;
 use self::delivery::Response;
@@ -155,7 +155,7 @@ impl Consumer {
 /// One consume stream. Its leases mean nothing on another.
 #[derive(Debug)]
 struct Membership {
-    responses: Streaming<Frame>,
+    responses: Incoming,
     settlements: Arc<Settlements>,
     arrived: VecDeque<Delivery>,
     passed_barrier: u64,
@@ -170,8 +170,7 @@ impl Drop for Membership {
 impl Membership {
     async fn open(client: &Client, options: &ConsumerOptions) -> Result<Self, Error> {
         let settlements = Arc::new(Settlements::new(options.join.clone(), options.prefetch));
-        let call = client.request(Requests(settlements.clone()));
-        let responses = client.messaging().await?.consume(call).await?.into_inner();
+        let responses = client.stream(CONSUME_PATH, Requests(settlements.clone())).await?;
         let mut stream =
             Self { responses, settlements, arrived: VecDeque::new(), passed_barrier: 0 };
         stream.read().await?;

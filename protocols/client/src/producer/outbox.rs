@@ -20,6 +20,9 @@ use crate::{Error, Receipt, TransactionState};
 /// at once, and batches grow with the load.
 const EAGER_BATCHES: usize = 8;
 
+/// Room for a batch to be a little larger than expected, without being moved.
+const SLACK_BYTES: usize = 64;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Message,
@@ -100,8 +103,8 @@ pub(super) struct Outbox {
     unsent: VecDeque<Batch>,
     entries: usize,
     bytes: usize,
-    /// The size of the last batch, as a guess at that of the next.
-    expected_bytes: usize,
+    /// The size of the last request. A batch is expected to be as large as the one before it.
+    sent_bytes: usize,
     /// The first error that no flush has reported.
     pub(super) failure: Option<Error>,
 }
@@ -130,7 +133,9 @@ impl Outbox {
         let batch = match latest.filter(|batch| batch.takes(entry)) {
             Some(batch) => batch,
             None => {
-                let mut open = Vec::with_capacity(mem::take(&mut self.expected_bytes));
+                let before = self.unsent.back().map_or(self.sent_bytes, |batch| batch.open.len());
+                let expected = before.min(FULL_BATCH_BYTES).max(entry.bytes);
+                let mut open = Vec::with_capacity(expected + SLACK_BYTES);
                 put_number(&mut open, FIRST_SEQUENCE, entry.sequence);
                 self.bytes += open.len();
                 self.unsent.push_back_mut(Batch {
@@ -162,7 +167,7 @@ impl Outbox {
         let mut batch = self.unsent.pop_front()?;
         let request = batch.request();
         batch.answered.reserve(batch.entries - batch.answered.len());
-        self.expected_bytes = request.len().min(FULL_BATCH_BYTES);
+        self.sent_bytes = request.len();
         self.sent.push_back(batch);
         Some(request)
     }

@@ -4,13 +4,14 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use braidmq_native::PRODUCE_PATH;
 use braidmq_native::v1::{self, error::Refused};
 use braidmq_native::wire::field::produce_response as field;
+use braidmq_native::wire::framing::Incoming;
 use braidmq_native::wire::{Fields, Frame, read_receipt};
 use prost::Message as _;
 use tokio::sync::mpsc;
 use tokio_stream::Stream;
-use tonic::Streaming;
 
 use super::Shared;
 use super::checker::Checker;
@@ -55,7 +56,7 @@ impl Drop for Driver {
 }
 
 impl Driver {
-    async fn run(mut self, mut responses: Streaming<Frame>) {
+    async fn run(mut self, mut responses: Incoming) {
         loop {
             let ending = loop {
                 if let Err(error) = self.read(&mut responses).await {
@@ -69,19 +70,18 @@ impl Driver {
         }
     }
 
-    async fn connect(&mut self) -> Result<Streaming<Frame>, Error> {
+    async fn connect(&mut self) -> Result<Incoming, Error> {
         let open = v1::ProduceRequest { open: Some(self.open.clone()), ..Default::default() };
         let stream = self.shared.state().stream;
         let requests =
             Requests { open: Some(Frame::of(&open)), shared: self.shared.clone(), stream };
-        let call = self.client.request(requests);
-        let mut responses = self.client.messaging().await?.produce(call).await?.into_inner();
+        let mut responses = self.client.stream(PRODUCE_PATH, requests).await?;
         self.read(&mut responses).await?;
         Ok(responses)
     }
 
     /// The next stream, or the error that ends the producer.
-    async fn reconnect(&mut self, mut error: Error) -> Result<Streaming<Frame>, Error> {
+    async fn reconnect(&mut self, mut error: Error) -> Result<Incoming, Error> {
         let mut outage = self.client.outage();
         self.shared.hold.send_if_modified(|hold| hold.take().is_some());
         loop {
@@ -122,7 +122,7 @@ impl Driver {
         }
     }
 
-    async fn read(&mut self, responses: &mut Streaming<Frame>) -> Result<(), Error> {
+    async fn read(&mut self, responses: &mut Incoming) -> Result<(), Error> {
         let Frame(response) = responses.message().await?.ok_or_else(ended_early)?;
         let mut state = self.shared.state();
         for found in Fields::new(&response) {

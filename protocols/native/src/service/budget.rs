@@ -15,13 +15,12 @@ use tokio::time::Sleep;
 use tonic::Status;
 
 use crate::v1::{Error, ErrorKind};
+use crate::wire::framing::PREFIX_BYTES;
 
 const BUDGET_BYTES: usize = 256 << 20;
 /// What any request may hold when the budget is spent, and what must arrive within [`STEP`].
 const STEP_BYTES: usize = 16 << 10;
 const STEP: Duration = Duration::from_secs(30);
-/// A gRPC message begins with a flag and its length, in four big-endian bytes.
-const PREFIX_BYTES: usize = 5;
 
 /// The bytes that all unfinished requests hold. Its clones share them.
 #[derive(Clone, Default)]
@@ -116,10 +115,7 @@ impl Body for Watched {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn prefix(length: usize) -> Vec<u8> {
-        [&[0][..], &(length as u32).to_be_bytes()].concat()
-    }
+    use crate::wire::framing::prefix;
 
     #[test]
     fn only_the_unfinished_request_is_charged_however_the_stream_is_cut() {
@@ -127,7 +123,7 @@ mod tests {
         let (mut stream, mut ends) = (Vec::new(), vec![0]);
         for _ in 0..500 {
             let length = *random.choice(&[0, 1, 4, 300]).unwrap();
-            stream.extend([prefix(length), vec![0xFF; length]].concat());
+            stream.extend([&prefix(length)[..], &vec![0xFF; length]].concat());
             ends.push(stream.len());
         }
         let (mut share, mut start) = (budget.share(), 0);

@@ -12,7 +12,7 @@ use prost::Message as _;
 use super::leases::Leases;
 use super::stream::{CHANNEL, Conversation};
 use super::{outbound, settings};
-use crate::limits::{DEFAULT_PREFETCH, NAME_BYTES, PREFETCH, REQUEST_BYTES};
+use crate::limits::{DEFAULT_PREFETCH, NAME_BYTES, PREFETCH};
 use crate::v1::{self, Error, ErrorKind};
 use crate::wire::field::consume_response as response;
 use crate::wire::put_number;
@@ -40,7 +40,6 @@ enum Awaited {
 
 impl Conversation for Member {
     fn receive(&mut self, encoded: &[u8], turn: &mut Turn<'_>) -> Result<(), Error> {
-        Error::check_size("the request", encoded.len(), REQUEST_BYTES)?;
         let request = v1::ConsumeRequest::decode(encoded)?;
         match (&self.group, request.join, request.prefetch) {
             (None, None, _) => return Err(Error::invalid("the first request must join a group")),

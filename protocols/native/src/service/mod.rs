@@ -14,26 +14,29 @@ mod produce;
 mod settings;
 mod stream;
 
+use std::convert::Infallible;
+use std::future::{Ready, ready};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 pub use braidmq_grpc::{Engine, Link, Node};
 use braidmq_model::limits::LOGIN_MS;
+use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::http;
+use tonic::server::NamedService;
 use tonic::service::Routes;
 use tonic::transport::Server;
-use tonic::{Request, Response, Status, Streaming};
 use tower::util::MapRequest;
 
 use self::budget::Budget;
 pub use self::consume::Member;
 pub use self::produce::Producer;
 pub use self::stream::Conversation;
-use crate::limits;
 use crate::v1::admin_server::AdminServer;
-use crate::v1::messaging_server::{Messaging, MessagingServer};
-use crate::wire::Frame;
+use crate::v1::messaging_server;
+use crate::{CONSUME_PATH, PRODUCE_PATH, limits};
 
 const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 const STREAMS_PER_CONNECTION: u32 = 1024;
@@ -63,43 +66,49 @@ pub fn bounded<S>(
 /// All of the protocol's services. Other gRPC services on the port can be added to them.
 pub async fn routes(engine: Arc<dyn Engine>) -> Routes {
     let (reporter, health) = tonic_health::server::health_reporter();
-    reporter.set_serving::<MessagingServer<Service>>().await;
+    reporter.set_serving::<Messaging>().await;
     reporter.set_serving::<AdminServer<Service>>().await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let service = Service { engine };
-    let messaging = MessagingServer::new(service.clone());
-    Routes::new(messaging.max_decoding_message_size(limits::BATCH_BYTES))
-        .add_service(AdminServer::new(service).max_decoding_message_size(limits::REQUEST_BYTES))
+    let admin = AdminServer::new(Service { engine: engine.clone() });
+    Routes::new(Messaging(engine))
+        .add_service(admin.max_decoding_message_size(limits::REQUEST_BYTES))
         .add_service(health)
         .add_service(reflection().build_v1().expect("the build made the descriptors"))
         .add_service(reflection().build_v1alpha().expect("the build made the descriptors"))
 }
 
-#[derive(Clone)]
+/// The unary calls.
 struct Service {
     engine: Arc<dyn Engine>,
 }
 
-#[tonic::async_trait]
-impl Messaging for Service {
-    type ProduceStream = stream::Responses;
-    type ConsumeStream = stream::Responses;
+/// The two streams, which do their own [framing](crate::wire::framing).
+#[derive(Clone)]
+struct Messaging(Arc<dyn Engine>);
 
-    async fn produce(
-        &self,
-        request: Request<Streaming<Frame>>,
-    ) -> Result<Response<stream::Responses>, Status> {
-        stream::start::<produce::Producer>(&self.engine, request)
+impl NamedService for Messaging {
+    const NAME: &str = messaging_server::SERVICE_NAME;
+}
+
+impl tower::Service<Call> for Messaging {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = Ready<Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
     }
 
-    async fn consume(
-        &self,
-        request: Request<Streaming<Frame>>,
-    ) -> Result<Response<stream::Responses>, Status> {
-        stream::start::<consume::Member>(&self.engine, request)
+    fn call(&mut self, call: Call) -> Self::Future {
+        let response = match call.uri().path() {
+            PRODUCE_PATH => stream::start::<Producer>(&self.0, call, limits::BATCH_BYTES),
+            CONSUME_PATH => stream::start::<Member>(&self.0, call, limits::REQUEST_BYTES),
+            _ => Err(Status::unimplemented("Messaging has only the calls Produce and Consume")),
+        };
+        ready(Ok(response.unwrap_or_else(Status::into_http)))
     }
 }

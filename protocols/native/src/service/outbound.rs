@@ -37,7 +37,6 @@ fn put_fields(out: &mut Vec<u8>, message: Message<'_>, now: Timestamp) {
     if let Address::Topic(topic) = message.address() {
         put_text(out, field::TOPIC, topic);
     }
-    put_bytes(out, field::BODY, message.body());
     put_text(out, field::SUBJECT, message.subject());
     if let Some(remaining_ms) = message.remaining_ms(now) {
         put_varint_field(out, field::TTL_MS, remaining_ms);
@@ -63,6 +62,8 @@ fn put_fields(out: &mut Vec<u8>, message: Message<'_>, now: Timestamp) {
     if !message.sender().is_empty() {
         put_property(out, SENDER, Value::text(message.sender()));
     }
+    // It comes last, so that a buffer that has to grow does not move it.
+    put_bytes(out, field::BODY, message.body());
 }
 
 #[inline(always)]

@@ -131,7 +131,7 @@ impl Conversation for Producer {
         let entries = |number, count| Fields::new(encoded).repeated(number).take(count);
         if outline.messages > 0 {
             // The model's form has a fixed part, and spells out the default subject.
-            turn.commands.messages.reserve(encoded.len() + 32 * outline.messages);
+            turn.commands.messages.reserve(encoded.len() + 32 * outline.messages + 2 * NAME_BYTES);
             let (first, assurance) = self.numbering(&outline)?;
             for (index, message) in entries(request::MESSAGES, outline.messages).enumerate() {
                 let token = first + index as u64;

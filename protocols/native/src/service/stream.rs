@@ -14,13 +14,16 @@ use braidmq_model::limits::LOGIN_MS;
 use braidmq_model::{ChannelId, Command, Commands, Event, Events, Request, Turn};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Response, Status, Streaming};
+use tonic::body::Body;
+use tonic::codegen::http::Response;
+use tonic::{Code, Status};
 
 use super::caller::{Caller, stopping};
-use super::{Engine, Link};
+use super::{Call, Engine, Link};
 use crate::limits::FULL_BATCH_BYTES;
 use crate::v1::Error;
 use crate::wire::Frame;
+use crate::wire::framing::{self, Incoming};
 
 /// The channel that a stream works on.
 pub(super) const CHANNEL: ChannelId = ChannelId(1);
@@ -29,7 +32,11 @@ pub(super) const CHANNEL: ChannelId = ChannelId(1);
 /// below it, so a member that is merely slow can always settle.
 const BACKLOG_BATCHES: usize = 256;
 
-pub(super) type Responses = ReceiverStream<Result<Frame, Status>>;
+/// A delivery of this size goes into a new batch rather than make the open one grow, and move.
+const LARGE_BYTES: usize = 32 << 10;
+
+/// Room for a delivery's encoding to be larger than its cost.
+const SLACK_BYTES: usize = 128;
 
 /// The protocol state of one kind of stream. An error from either method ends the stream.
 pub trait Conversation: Default + Send + 'static {
@@ -51,10 +58,13 @@ pub trait Conversation: Default + Send + 'static {
     fn has_room(&self) -> bool;
 }
 
+/// Answers a call whose requests may each take `limit_bytes`.
 pub(super) fn start<C: Conversation>(
     engine: &Arc<dyn Engine>,
-    request: tonic::Request<Streaming<Frame>>,
-) -> Result<Response<Responses>, Status> {
+    call: Call,
+    limit_bytes: usize,
+) -> Result<Response<Body>, Status> {
+    let request = tonic::Request::from_http(call);
     let caller = Caller::of(&request)?;
     let link = engine.link().ok_or_else(stopping)?;
     let (responses, receiver) = mpsc::channel(1);
@@ -66,8 +76,8 @@ pub(super) fn start<C: Conversation>(
         full: VecDeque::new(),
         filling: Batch::default(),
     };
-    tokio::spawn(stream.run(caller, request.into_inner()));
-    Ok(Response::new(ReceiverStream::new(receiver)))
+    tokio::spawn(stream.run(caller, Incoming::new(request.into_inner(), limit_bytes)));
+    Ok(framing::respond(ReceiverStream::new(receiver)))
 }
 
 /// A response, and the credit that its deliveries used.
@@ -95,7 +105,7 @@ enum Ending {
 }
 
 impl<C: Conversation> Stream<C> {
-    async fn run(mut self, caller: Caller, mut requests: Streaming<Frame>) {
+    async fn run(mut self, caller: Caller, mut requests: Incoming) {
         let Err(ending) = self.converse(caller, &mut requests).await;
         let error = match ending {
             Ending::Abrupt(error) => {
@@ -122,7 +132,7 @@ impl<C: Conversation> Stream<C> {
     async fn converse(
         &mut self,
         caller: Caller,
-        requests: &mut Streaming<Frame>,
+        requests: &mut Incoming,
     ) -> Result<std::convert::Infallible, Ending> {
         caller.open(&mut self.link, CHANNEL, Request::OpenChannel).await.map_err(Ending::Abrupt)?;
         let first = tokio::time::timeout(Duration::from_millis(LOGIN_MS), requests.message()).await;
@@ -173,7 +183,7 @@ impl<C: Conversation> Stream<C> {
         let error = match request {
             Ok(Some(Frame(request))) => Some(self.conversation.receive(&request, &mut turn).err()?),
             Ok(None) => None,
-            Err(status) => Some(status.into()),
+            Err(status) => (status.code() != Code::Cancelled).then(|| status.into()),
         };
         self.conversation.finish(&mut turn);
         Some(Ending::Orderly(error))
@@ -184,10 +194,7 @@ impl<C: Conversation> Stream<C> {
         for (index, (_, event)) in events.list.iter().enumerate() {
             match event {
                 Event::Delivery(delivery) => {
-                    if self.filling.cost == 0 {
-                        let expected = (events.list.len() - index) * delivery.cost() as usize;
-                        self.filling.bytes.reserve(expected.min(FULL_BATCH_BYTES + 4096));
-                    }
+                    self.make_room(delivery.cost() as usize, events.list.len() - index);
                     self.filling.cost += delivery.cost();
                 }
                 Event::Revoked(refusal) => return Err((**refusal).clone().into()),
@@ -202,6 +209,19 @@ impl<C: Conversation> Stream<C> {
             }
         }
         Ok(())
+    }
+
+    /// Prepares for a delivery of this cost, which is the first of up to `count`.
+    #[inline]
+    fn make_room(&mut self, cost: usize, count: usize) {
+        let (bytes, needed) = (&self.filling.bytes, cost + SLACK_BYTES);
+        if cost >= LARGE_BYTES && !bytes.is_empty() && bytes.capacity() - bytes.len() < needed {
+            self.full.push_back(mem::take(&mut self.filling));
+        }
+        if self.filling.cost == 0 {
+            let room = if cost < FULL_BATCH_BYTES { FULL_BATCH_BYTES + needed } else { needed };
+            self.filling.bytes.reserve(room.min(needed * count));
+        }
     }
 
     /// Takes the last answers of a closed connection. Its leases have gone back, so deliveries

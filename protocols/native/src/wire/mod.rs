@@ -7,6 +7,7 @@ mod delivery;
 mod message;
 mod property;
 
+pub use braidmq_grpc::framing;
 use braidmq_grpc::protobuf;
 pub use delivery::{Delivery, put_receipt, read_receipt};
 pub use message::{Delay, Message, whole_ms};
