@@ -74,9 +74,12 @@ pub enum ServeError {
 /// Runs a broker until SIGINT or SIGTERM. `announce` is called once clients can connect.
 pub fn run(config: Config, announce: impl FnOnce(&[Endpoint])) -> Result<(), ServeError> {
     config.bridges.as_deref().map(bridge::file::read).transpose().map_err(ServeError::Bridges)?;
+    let runtime = threads::runtime()?;
+    // SIGHUP renews certificates, and must not end a broker that has none or is still recovering.
+    let _hangups = runtime.block_on(async { signal(SignalKind::hangup()) })?;
     match config.cluster.clone() {
-        Some(cluster) => threads::runtime()?.block_on(clustered::serve(config, cluster, announce)),
-        None => threads::runtime()?.block_on(serve(config, announce)),
+        Some(cluster) => runtime.block_on(clustered::serve(config, cluster, announce)),
+        None => runtime.block_on(serve(config, announce)),
     }
 }
 

@@ -53,6 +53,14 @@ fn a_client_that_does_not_read_cannot_keep_the_broker_from_stopping() {
 }
 
 #[test]
+fn a_hangup_does_not_end_a_broker_without_tls() {
+    let mut broker = Broker::start();
+    broker.notify(Signal::HUP);
+    assert_serves(&broker);
+    broker.stop();
+}
+
+#[test]
 fn the_same_ports_can_be_used_again_at_once() {
     let mut broker = Broker::start();
     let _client = Client::connect(&broker, "c");
