@@ -10,8 +10,8 @@ use braidmq_client::{
 use clap::Args;
 use serde_json::json;
 
-use super::Fallible;
 use super::remote::Remote;
+use super::{Fallible, units};
 
 const PREFETCH: u64 = 4096;
 
@@ -41,7 +41,7 @@ pub struct Flags {
     #[arg(long, short = 'n')]
     count: Option<NonZeroU64>,
     /// End once no message has come for a time such as 2s
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
     idle: Option<Duration>,
     /// Print each message as a JSON object with all of its fields, not just the body
     #[arg(long)]

@@ -11,8 +11,8 @@ use braidmq_model::limits::BODY_BYTES;
 use clap::Args;
 use tokio::sync::{mpsc, watch};
 
-use super::Fallible;
 use super::remote::Remote;
+use super::{Fallible, units};
 
 const WAITING_LINES: usize = 64;
 
@@ -39,14 +39,14 @@ pub struct Flags {
     #[arg(long = "property", short, value_name = "NAME=VALUE", value_parser = property)]
     properties: Vec<(String, String)>,
     /// Hold each message back for a time such as 500ms or 2h
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
     delay: Option<Duration>,
     /// Hold each message back until a time such as 2030-01-01T08:00:00Z
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_rfc3339)]
     #[arg(conflicts_with = "delay")]
     at: Option<SystemTime>,
     /// Let each message expire if it waits for longer than this
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
     ttl: Option<Duration>,
     #[command(flatten)]
     remote: Remote,

@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-/// Reads `90s`, `1.5h` or `2 days 3 hours`. A bare number is seconds, and `5M` is minutes.
+/// Reads `90s`, `1.5h` or `2 days 3 hours`. It refuses `5M` and `500`, which people read in two ways.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let text = text.trim().to_lowercase();
-    let seconds = text.parse().map(Duration::from_secs);
-    seconds
-        .or_else(|_| humantime::parse_duration(&text))
+    if text.split(|it: char| !it.is_alphabetic()).any(|unit| unit == "M") {
+        return Err("M could be minutes or months; write m or months".into());
+    }
+    humantime::parse_duration(&text.trim().to_lowercase())
         .map_err(|_| "expected a duration such as 500ms, 90s, 15m, 1.5h or 7d".to_owned())
 }
 
-/// Reads a [`duration`] of whole seconds, no fewer than `least` and no more than `most`.
+/// Reads whole seconds, from `least` to `most`: a [`duration`], or a bare number as in MQTT.
 pub fn seconds(text: &str, least: u32, most: u32) -> Result<u32, String> {
-    let duration = duration(text)?;
+    let duration = text.trim().parse().map(Duration::from_secs).or_else(|_| duration(text))?;
     let whole = u32::try_from(duration.as_secs()).ok().filter(|_| duration.subsec_nanos() == 0);
     whole
         .filter(|whole| (least..=most).contains(whole))
@@ -34,12 +34,18 @@ mod tests {
 
     #[test]
     fn a_duration_is_read_in_any_case_and_spacing() {
-        for text in ["5400", "90m", "90M", "1.5h", "1h30m", " 1 Hour 30 min"] {
+        for text in ["5400S", "90m", "90 MIN", "1.5h", "1h30m", " 1 Hour 30 min"] {
             assert_eq!(duration(text), Ok(Duration::from_secs(5400)), "{text}");
         }
         for text in ["", "-1", "1,5h", "1.5", "1:30", "5 parsecs"] {
             assert!(duration(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn what_could_mean_two_durations_is_refused() {
+        assert!(["5M", "1h 30 M", "500"].iter().all(|text| duration(text).is_err()));
+        assert_eq!(["5M", "300"].map(|text| seconds(text, 0, u32::MAX).ok()), [None, Some(300)]);
     }
 
     #[test]

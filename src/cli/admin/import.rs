@@ -76,7 +76,7 @@ pub fn run(flags: &Flags) -> Fallible {
     let skipped: Vec<_> = skipped.into_iter().map(Value::from).chain(by_broker).collect();
     if target.json {
         report["skipped"] = skipped.clone().into();
-        print(&format!("{report}\n"))?;
+        print(&table::json_line(&report))?;
     } else {
         let lines = skipped.iter().map(|what| format!("skipped {}\n", table::cell(what)));
         print(&format!("imported {}\n{}", report["imported"], String::from_iter(lines)))?;

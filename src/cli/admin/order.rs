@@ -7,6 +7,8 @@ use hyper::Method;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
+use crate::cli::units;
+
 pub struct Order {
     pub method: Method,
     /// The path, with its query.
@@ -131,12 +133,12 @@ pub fn pair(text: &str) -> Result<(String, Value), &'static str> {
 }
 
 /// A time such as `90s`, in milliseconds.
-pub fn milliseconds(text: &str) -> Result<Value, humantime::DurationError> {
+pub fn milliseconds(text: &str) -> Result<Value, String> {
     let whole = |time: Duration| u64::try_from(time.as_millis()).unwrap_or(u64::MAX);
-    Ok(whole(humantime::parse_duration(text)?).into())
+    Ok(whole(units::duration(text)?).into())
 }
 
 /// The same, or `none`.
-pub fn milliseconds_or_none(text: &str) -> Result<Value, humantime::DurationError> {
+pub fn milliseconds_or_none(text: &str) -> Result<Value, String> {
     if text == "none" { Ok(Value::Null) } else { milliseconds(text) }
 }

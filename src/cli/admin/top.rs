@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::http::Target;
 use super::order::Order;
 use super::{Fallible, table};
+use crate::cli::units;
 
 const ROWS: usize = 5;
 const CHART_SECONDS: usize = 40;
@@ -21,7 +22,7 @@ const HOME_AND_CLEAR: &str = "\x1b[H\x1b[J";
 #[derive(Args)]
 pub struct Flags {
     /// The time between two frames
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = units::duration)]
     interval: Duration,
     /// End after so many frames [default: at Ctrl-C]
     #[arg(long, short = 'n', value_name = "COUNT")]
@@ -38,7 +39,7 @@ pub fn run(Flags { interval, count, target }: Flags) -> Fallible {
         }
         let rates = target.send(&Order::show(["rates"]))?;
         let frame = match target.json {
-            true => format!("{rates}\n"),
+            true => table::json_line(&rates),
             false => fit(&frame(&target, &rates, &mut earlier)?),
         };
         match io::stdout().write_all(frame.as_bytes()) {

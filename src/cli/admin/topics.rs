@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::order::{Order, Run, Search, given, milliseconds, milliseconds_or_none};
 use super::policies::Terms;
 use super::{Fallible, Verb};
+use crate::cli::units;
 
 const MESSAGES: &str = "id queue offset time key tag bytes=payload_bytes payload";
 
@@ -29,8 +30,8 @@ pub enum Topics {
         /// The age at which messages go, such as 7d, or none
         #[arg(long, value_name = "DURATION", value_parser = milliseconds_or_none)]
         retention: Option<Value>,
-        /// The size above which the oldest go, or none
-        #[arg(long, value_name = "BYTES", value_parser = bytes_or_none)]
+        /// The size above which the oldest go, such as 10GiB, or none
+        #[arg(long, value_name = "SIZE", value_parser = bytes_or_none)]
         retention_bytes: Option<Value>,
         /// Whether they go even if a group has yet to read them
         #[arg(long, value_name = "BOOL", action = ArgAction::Set)]
@@ -64,8 +65,8 @@ pub enum Topics {
     Delete { topic: String },
 }
 
-fn bytes_or_none(text: &str) -> Result<Value, std::num::ParseIntError> {
-    if text == "none" { Ok(Value::Null) } else { text.parse::<u64>().map(Value::from) }
+fn bytes_or_none(text: &str) -> Result<Value, String> {
+    if text == "none" { Ok(Value::Null) } else { units::size(text).map(Value::from) }
 }
 
 impl Verb for Topics {
