@@ -5,7 +5,7 @@ use std::process::{Command, Output};
 
 use serde_json::Value;
 
-use crate::harness::Broker;
+use crate::harness::{Broker, wait_until};
 
 const PROTOCOLS: [&str; 3] = ["mqtt", "amqp", "native"];
 
@@ -77,11 +77,50 @@ fn each_kind_of_message_and_subscription_is_spoken() {
         "--size 16",
         "--in amqp --out mqtt --wildcards --topics 5",
         "--out amqp --wildcards --topics 5",
+        "--in amqp --subtopics 3 --topics 2",
+        "--qos 0 --ahead 3 --publishers 2 --topics 5 --subscribers 2",
+        "--in amqp --qos 0 --ahead 1",
+        "--in native --ahead 2",
         "--in amqp --priorities 3 --publishers 4",
         "--in amqp --out native --size 300000",
         "--in native --out amqp --size 300000",
     ] {
         assert_eq!(counts(&report(&broker, &format!("--count 20 {options}"))), [20, 20]);
+    }
+}
+
+#[test]
+fn mqtt_goes_over_a_websocket_with_or_without_tls() {
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, made.cert.pem() + &made.signing_key.serialize_pem()).unwrap();
+    let pem = file.path().to_str().unwrap();
+    let mut broker =
+        Broker::start_with(&["--mqtt-ws=127.0.0.1:0", "--mqtt-wss=same", "--tls-cert", pem]);
+    broker.mqtt = broker.address("mqtt-ws");
+    for options in ["--qos 2", "--size 300000", &format!("/ws --size 70000 --tls-ca {pem}")] {
+        let report = report(&broker, &format!("--count 20 --persistent --websocket {options}"));
+        assert_eq!(counts(&report), [20, 20], "{options}");
+    }
+    broker.mqtt = broker.http;
+    assert!(complaint(&run(&broker, "--websocket")).contains("refused a WebSocket"));
+}
+
+#[test]
+fn each_subtopic_has_a_retained_message_until_the_run_is_over() {
+    let broker = Broker::start();
+    let subjects = || {
+        let mut list = Command::new(env!("CARGO_BIN_EXE_braidmq"));
+        list.args(["retained", "list", "--json", "--http", &broker.http.to_string()]);
+        let list: Value = serde_json::from_slice(&list.output().unwrap().stdout).unwrap();
+        Vec::from_iter(list["items"].as_array().unwrap().iter().map(|it| it["subject"].clone()))
+    };
+    for version in ["3.1.1", "5"] {
+        let options = "--name r --retain --subtopics 12 --count 30 --mqtt-version";
+        report(&broker, &format!("{options} {version} --phase fill"));
+        assert_eq!(subjects(), Vec::from_iter((0..12).map(|n| format!("r/0/0/{n:06}"))));
+        assert_eq!(counts(&report(&broker, &format!("{options} {version} --phase drain")))[1], 30);
+        wait_until("none is retained", || subjects().is_empty());
     }
 }
 
@@ -151,6 +190,8 @@ fn a_refusal_or_a_silence_ends_the_run_with_its_cause() {
         ("--in amqp --user guest --password wrong", "ACCESS_REFUSED"),
         ("--transaction 2", "MQTT has no transactions"),
         ("--filter sql", "--filter needs --out native"),
+        ("--in amqp --retain", "--retain needs --in mqtt"),
+        ("--in amqp --websocket", "only MQTT has --websocket"),
         ("--name a/b", "--name is at most 64"),
     ] {
         let complaint = complaint(&run(&broker, options));

@@ -3,9 +3,11 @@
 //! Every subscription is confirmed before anything is published, so whatever is missing at the end
 //! was lost by the broker. Every wait ends once nothing has happened for the plan's timeout.
 
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
@@ -50,20 +52,39 @@ pub(super) async fn conduct(plan: Plan, interrupts: &Notify) -> Result<Report> {
     // The backlog of a fill is its purpose, and that of a failed drain can be drained again.
     let plan = &conductor.run.plan;
     if plan.phase.is_none() || plan.phase == Some(Phase::Drain) && measured.is_ok() {
-        let cleaned = tokio::time::timeout(plan.timeout, clean_up(plan)).await;
-        if let (Ok(()), Err(error)) = (&measured, cleaned.unwrap_or_else(|late| Err(late.into()))) {
+        let cleaned = clean_up(&conductor.run).await;
+        if let (Ok(()), Err(error)) = (&measured, cleaned) {
             eprintln!("cannot delete the run's sessions, queues or topics: {error}");
         }
     }
     measured.map(|()| Report::new(plan, &conductor.run.tally.borrow()))
 }
 
-async fn clean_up(plan: &Plan) -> Result {
-    speak!(plan.output(), clean_up(plan))?;
-    if plan.input != plan.output() {
-        speak!(plan.input, clean_up(plan))?;
+async fn clean_up(run: &Run) -> Result {
+    let plan = &run.plan;
+    let mut cleaning = pin!(async {
+        speak!(plan.output(), clean_up(run))?;
+        if plan.input != plan.output() {
+            speak!(plan.input, clean_up(run))?;
+        }
+        Ok(())
+    });
+    loop {
+        let steps = run.tally.borrow().steps;
+        match tokio::time::timeout(plan.timeout, &mut cleaning).await {
+            Ok(cleaned) => return cleaned,
+            Err(silence) if run.tally.borrow().steps == steps => return Err(silence.into()),
+            Err(_) => {}
+        }
     }
-    Ok(())
+}
+
+/// The processor time that this process has used, if the system tells.
+fn processor_time() -> Option<Duration> {
+    let (mut system, pid) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    let wanted = ProcessRefreshKind::nothing().without_tasks().with_cpu();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
+    Some(Duration::from_millis(system.process(pid)?.accumulated_cpu_time()))
 }
 
 struct Conductor<'a> {
@@ -90,6 +111,7 @@ impl Conductor<'_> {
         self.require("a reply", |tally| tally.ready == clients && tally.finished == offline)
             .await?;
 
+        let (used, began) = (processor_time(), Instant::now());
         if plan.phase == Some(Phase::Drain) {
             let owed = |publisher| plan.deliveries(publisher, plan.quota(publisher).unwrap_or(0));
             run.tally.borrow_mut().expected = (0..plan.publishers).map(owed).sum();
@@ -106,6 +128,10 @@ impl Conductor<'_> {
         if plan.phase != Some(Phase::Fill) {
             let delay = Duration::from_millis(plan.delay_ms().unwrap_or(0));
             self.wait(delay, |tally| tally.delivered.messages >= tally.expected).await?;
+        }
+        let used = processor_time().zip(used).map(|(after, before)| after.saturating_sub(before));
+        run.tally.borrow_mut().busy = used.map(|used| used.div_duration_f64(began.elapsed()));
+        if plan.phase != Some(Phase::Fill) {
             tokio::time::sleep(LINGER).await;
         }
         run.enter(Stage::Stopping);
@@ -141,8 +167,8 @@ impl Conductor<'_> {
             }
             let tally = run.tally.borrow();
             self.progress.show(run, &tally);
-            let clients = u64::from(tally.ready + tally.finished);
-            let events = clients + tally.sent + tally.published.messages + tally.delivered.messages;
+            let steps = u64::from(tally.ready + tally.finished) + tally.steps;
+            let events = steps + tally.sent + tally.published.messages + tally.delivered.messages;
             if events != latest.0 {
                 latest = (events, Instant::now());
             } else if latest.1.elapsed() > run.plan.timeout.saturating_add(grace) {

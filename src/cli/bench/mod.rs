@@ -21,6 +21,7 @@ mod seen;
 mod sink;
 mod source;
 mod stamp;
+mod websocket;
 mod wire;
 
 use std::io::Write;
@@ -32,6 +33,7 @@ use tokio::task::LocalSet;
 
 pub use self::plan::Plan;
 pub use self::report::{Percentiles, Rate, Report, grouped};
+use self::run::Run;
 use self::sink::Sink;
 use self::source::Source;
 pub use self::wire::Wire;
@@ -50,7 +52,7 @@ trait Client {
     async fn subscribe(plan: &Plan, sink: &mut Sink) -> Result;
 
     /// Deletes whatever the run made that would outlive its connections.
-    async fn clean_up(plan: &Plan) -> Result;
+    async fn clean_up(run: &Run) -> Result;
 }
 
 /// Carries out `plan` and prints its report. It is an error if the broker broke its promise.

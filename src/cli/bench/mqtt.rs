@@ -9,7 +9,7 @@ use mqtt_proto::{Pid, QoS, QosPid, TopicFilter, v3, v5};
 use super::plan::{MqttVersion, Phase, Protocol};
 use super::stamp::{self, Stamp, Template};
 use super::wire::Wire;
-use super::{Client, Plan, Result, Sink, Source};
+use super::{Client, Plan, Result, Run, Sink, Source};
 
 // Packet types (MQTT 5, 2.1.2).
 const PUBLISH: u8 = 3;
@@ -25,6 +25,8 @@ const FAILURE: u8 = 0x80;
 /// A backlog that is never drained goes after a day.
 const SESSION_EXPIRY_S: u32 = 24 * 3600;
 
+const REMOVAL_BATCH_BYTES: usize = 64 << 10;
+
 pub(super) struct Mqtt;
 
 impl Client for Mqtt {
@@ -39,11 +41,11 @@ impl Client for Mqtt {
         let mut id: u16 = 0;
         loop {
             if wire.output.is_empty() {
-                source.take(&templates, |(template, id_offset), stamp| {
-                    let packet = template.put(stamp, &mut wire.output);
+                source.take(&templates, |template, stamp| {
+                    let packet = template.put(plan, stamp, &mut wire.output);
                     if plan.qos > 0 {
                         id = id % u16::MAX + 1;
-                        packet[*id_offset..][..2].copy_from_slice(&id.to_be_bytes());
+                        packet[template.topic_end..][..2].copy_from_slice(&id.to_be_bytes());
                     }
                 });
             }
@@ -116,15 +118,41 @@ impl Client for Mqtt {
         }
     }
 
-    async fn clean_up(plan: &Plan) -> Result {
+    async fn clean_up(run: &Run) -> Result {
+        let plan = &run.plan;
+        if plan.retain {
+            remove_retained(run).await?;
+        }
         if !plan.persistent || plan.output() != Protocol::Mqtt {
             return Ok(());
         }
         for client_id in (0..plan.subscribers).map(|index| plan.subscriber_name(index)) {
             disconnect(connect(plan, client_id, Session::Clean).await?.0).await?;
+            run.note_step();
         }
         Ok(())
     }
+}
+
+/// A retained message with no payload removes its topic's (3.3.1.3).
+async fn remove_retained(run: &Run) -> Result {
+    let plan = &run.plan;
+    let (mut wire, _) = connect(plan, plan.publisher_name(0), Session::Clean).await?;
+    // No stream has come further than all of them together.
+    let sent = plan.count.unwrap_or(run.tally.borrow().sent);
+    let subtopics = sent.min(plan.subtopics.unwrap_or(1).into()) as u32;
+    for topic in 0..plan.topics {
+        for subtopic in 0..subtopics {
+            let name = plan.subtopic_name(topic, subtopic);
+            let packet = publication(plan, QosPid::Level0, &name, Bytes::new(), Vec::new())?;
+            wire.output.extend_from_slice(packet.as_ref());
+            while wire.output.len() >= REMOVAL_BATCH_BYTES {
+                wire.exchange().await?;
+                run.note_step();
+            }
+        }
+    }
+    disconnect(wire).await
 }
 
 /// What becomes of a client's session.
@@ -143,6 +171,9 @@ pub async fn connect(
     session: Session,
 ) -> Result<(Wire, v5::Connack)> {
     let mut wire = Wire::connect(&plan.mqtt, &plan.trust).await?;
+    if let Some(path) = &plan.websocket {
+        wire.upgrade(&plan.mqtt, path).await?;
+    }
     let username = plan.login().map(|(user, _)| Arc::from(user));
     let password = plan.login().map(|(_, password)| Bytes::from(password.to_owned()));
     let clean = session == Session::Clean;
@@ -256,26 +287,39 @@ fn grants_qos(plan: &Plan, contents: &[u8]) -> bool {
     codes.is_some_and(|codes| codes.iter().all(|&code| code == plan.qos))
 }
 
-/// A PUBLISH, and the offset of its packet identifier.
-fn template(plan: &Plan, topic: &str, wanted: bool) -> Result<(Template, usize)> {
+/// A PUBLISH. Its packet identifier follows its topic (3.3.2).
+fn template(plan: &Plan, topic: &str, wanted: bool) -> Result<Template> {
     let id = Pid::default();
     let qos = [QosPid::Level0, QosPid::Level1(id), QosPid::Level2(id)][usize::from(plan.qos)];
-    let (name, body) = (topic.try_into()?, stamp::body(plan).into());
-    let packet = match plan.mqtt_version {
-        MqttVersion::V3 => v3::Packet::from(v3::Publish::new(qos, name, body)).encode()?,
+    let delay = plan.delay_ms().map(|delay_ms| ("x-delay".into(), delay_ms.to_string()));
+    let properties = delay.into_iter().chain(plan.user_properties(wanted)).collect();
+    let packet = publication(plan, qos, topic, stamp::body(plan).into(), properties)?;
+    let bytes = packet.as_ref().to_vec();
+    let topic_end = bytes.len() - contents(&bytes).len() + 2 + topic.len();
+    Ok(Template { stamp_offset: bytes.len() - plan.size as usize, topic_end, bytes })
+}
+
+fn publication(
+    plan: &Plan,
+    qos: QosPid,
+    topic: &str,
+    body: Bytes,
+    properties: Vec<(String, String)>,
+) -> Result<mqtt_proto::VarBytes> {
+    let (name, retain) = (topic.try_into()?, plan.retain);
+    Ok(match plan.mqtt_version {
+        MqttVersion::V3 => {
+            v3::Packet::from(v3::Publish { retain, ..v3::Publish::new(qos, name, body) })
+                .encode()?
+        }
         MqttVersion::V5 => {
-            let delay = plan.delay_ms().map(|delay_ms| ("x-delay".into(), delay_ms.to_string()));
-            let properties = delay.into_iter().chain(plan.user_properties(wanted));
-            let mut publish = v5::Publish::new(qos, name, body);
-            publish.properties.user_properties = properties
+            let mut publish = v5::Publish { retain, ..v5::Publish::new(qos, name, body) };
+            publish.properties.user_properties = (properties.into_iter())
                 .map(|(name, value)| v5::UserProperty { name: name.into(), value: value.into() })
                 .collect();
             v5::Packet::from(publish).encode()?
         }
-    };
-    let bytes = packet.as_ref().to_vec();
-    let id_offset = bytes.len() - contents(&bytes).len() + 2 + topic.len();
-    Ok((Template { stamp_offset: bytes.len() - plan.size as usize, bytes }, id_offset))
+    })
 }
 
 /// The packet identifier, which is empty at QoS 0, and the payload (3.3.2).

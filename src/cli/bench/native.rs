@@ -13,7 +13,7 @@ use futures_util::stream::{FuturesOrdered, StreamExt};
 
 use super::plan::{self, FilterKind, MARK, Phase, WANTED};
 use super::stamp::{self, Stamp, Variants};
-use super::{Client, Plan, Result, Sink, Source};
+use super::{Client, Plan, Result, Run, Sink, Source};
 
 /// The most commits that share a reading of the clock.
 const COMMITS_AT_ONCE: usize = 1024;
@@ -62,6 +62,7 @@ impl Client for Native {
                 });
             }
             consumers.push(client.consumer(options).await?);
+            sink.note_step();
         }
         sink.ready();
         if plan.phase != Some(Phase::Fill) {
@@ -77,12 +78,13 @@ impl Client for Native {
         Ok(())
     }
 
-    async fn clean_up(plan: &Plan) -> Result {
+    async fn clean_up(run: &Run) -> Result {
+        let plan = &run.plan;
         let admin = connect(plan).await?.admin();
         for topic in 0..plan.topics {
             match admin.delete_topic(&plan.topic_name(topic)).await {
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
-                _ => {}
+                _ => run.note_step(),
             }
         }
         Ok(())

@@ -11,9 +11,14 @@ use clap::{Args, ValueEnum, value_parser};
 use super::Result;
 use super::stamp::Stamp;
 use crate::cli::trust::Trust;
+use crate::cli::units;
 
 const MILLION: u64 = 1_000_000;
 const MOST_CLIENTS: i64 = 1_000_000;
+
+/// Every subtopic's number has this many digits, so that it can be written into a template.
+pub(super) const SUBTOPIC_DIGITS: usize = 6;
+const MOST_SUBTOPICS: i64 = 10_i64.pow(SUBTOPIC_DIGITS as u32);
 
 /// The property, and its value or the tag, by which a filter knows what it wants.
 pub(super) const MARK: &str = "mark";
@@ -72,6 +77,9 @@ pub struct Plan {
     /// Topics of four levels, and subscriptions with a wildcard (MQTT, AMQP)
     #[arg(long)]
     wildcards: bool,
+    /// Give each topic this many last levels, which its messages take in turn. Implies --wildcards
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_SUBTOPICS))]
+    pub(super) subtopics: Option<u32>,
     /// Persistent sessions for MQTT subscribers; durable AMQP queues and persistent messages
     #[arg(long)]
     pub(super) persistent: bool,
@@ -95,11 +103,14 @@ pub struct Plan {
     /// User properties on each message
     #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Messages")]
     properties: u8,
+    /// Have the broker retain each message (MQTT)
+    #[arg(long, help_heading = "Messages")]
+    pub(super) retain: bool,
     /// Publish in transactions of this many messages (AMQP, native)
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..), help_heading = "Messages")]
     pub(super) transaction: Option<u16>,
     /// Have the broker delay each message, and report lateness
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, help_heading = "Messages")]
+    #[arg(long, value_name = "TIME", value_parser = units::duration, help_heading = "Messages")]
     delay: Option<Duration>,
     /// Give native subscribers a filter
     #[arg(long, value_name = "KIND", help_heading = "Messages")]
@@ -115,7 +126,7 @@ pub struct Plan {
     matching: f64,
 
     /// How long to publish
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::duration)]
     #[arg(help_heading = "Pace")]
     pub(super) duration: Duration,
     /// Publish this many messages in all, however long it takes
@@ -133,11 +144,15 @@ pub struct Plan {
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u16).range(1..))]
     #[arg(help_heading = "Pace")]
     pub(super) prefetch: u16,
+    /// Undelivered messages for each publisher [default: no limit]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), help_heading = "Pace")]
+    #[arg(conflicts_with_all = ["rate", "phase", "delay", "filter", "transaction"])]
+    pub(super) ahead: Option<u32>,
     /// Only build a backlog, or only consume one
     #[arg(long, requires = "count", help_heading = "Pace")]
     pub(super) phase: Option<Phase>,
     /// How long to wait while nothing happens; what has not come by then is lost
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::duration)]
     #[arg(help_heading = "Pace")]
     pub(super) timeout: Duration,
 
@@ -149,6 +164,10 @@ pub struct Plan {
         help_heading = "Broker"
     )]
     pub(super) mqtt: String,
+    /// That listener is a WebSocket's, at this path [default: /mqtt]
+    #[arg(long, value_name = "PATH", num_args = 0..=1, default_missing_value = "/mqtt")]
+    #[arg(help_heading = "Broker")]
+    pub(super) websocket: Option<String>,
     /// The broker's AMQP listener
     #[arg(
         long,
@@ -186,7 +205,9 @@ pub struct Plan {
 impl Plan {
     /// Refuses options that contradict each other, and fills in those that follow from others.
     pub(super) fn checked(mut self) -> Result<Self> {
+        self.wildcards |= self.subtopics.is_some();
         let mqtt_in = self.input == Protocol::Mqtt;
+        let has_mqtt = mqtt_in || self.output() == Protocol::Mqtt;
         let needs_properties = self.properties > 0 || self.delay.is_some() || self.filter.is_some();
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
         let delays = Duration::from_millis(1)..=Duration::from_millis(limits::DELAY_MS);
@@ -196,7 +217,14 @@ impl Plan {
                 mqtt_in && self.mqtt_version == MqttVersion::V3 && needs_properties,
                 "--properties, --delay and --filter need MQTT 5",
             ),
-            (self.qos == 2 && !mqtt_in && self.output() != Protocol::Mqtt, "only MQTT has --qos 2"),
+            (self.qos == 2 && !has_mqtt, "only MQTT has --qos 2"),
+            (self.retain && !mqtt_in, "--retain needs --in mqtt"),
+            (self.websocket.is_some() && !has_mqtt, "only MQTT has --websocket"),
+            (
+                self.websocket.as_ref().is_some_and(|path| !path.starts_with('/')),
+                "the path of --websocket starts with a slash",
+            ),
+            (self.ahead.is_some() && self.subscribers == 0, "--ahead needs a subscriber"),
             (
                 self.filter.is_some() && self.output() != Protocol::Native,
                 "--filter needs --out native",
@@ -207,7 +235,7 @@ impl Plan {
             ),
             (
                 self.wildcards && [self.input, self.output()].contains(&Protocol::Native),
-                "--wildcards is for MQTT and AMQP",
+                "--wildcards and --subtopics are for MQTT and AMQP",
             ),
             (
                 self.priorities.is_some() && [self.input, self.output()] != [Protocol::Amqp; 2],
@@ -261,9 +289,16 @@ impl Plan {
         self.transaction.map_or(1, u64::from)
     }
 
-    /// A topic, as MQTT spells it.
+    /// A topic, as MQTT spells it; or its first subtopic.
     pub fn topic_name(&self, topic: u32) -> String {
-        self.name_ending_in(topic, "data")
+        self.subtopic_name(topic, 0)
+    }
+
+    pub(super) fn subtopic_name(&self, topic: u32, subtopic: u32) -> String {
+        match self.subtopics {
+            Some(_) => self.name_ending_in(topic, &format!("{subtopic:0SUBTOPIC_DIGITS$}")),
+            None => self.name_ending_in(topic, "data"),
+        }
     }
 
     /// The filter that matches this topic and no other, as MQTT spells it.

@@ -39,6 +39,8 @@ pub struct Report {
     /// From the end of its delay until it arrived.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lateness_ms: Option<Percentiles>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool_busy_percent: Option<u32>,
     #[serde(skip)]
     may_lose: bool,
 }
@@ -117,6 +119,7 @@ impl Report {
             acknowledgement_ms: Percentiles::of(&tally.acknowledgement),
             latency_ms: Percentiles::of(&tally.delivery).filter(|_| !delayed),
             lateness_ms: Percentiles::of(&tally.delivery).filter(|_| delayed),
+            tool_busy_percent: tally.busy.map(|share| (share * 100.0).round() as u32),
             may_lose: plan.qos == 0,
         }
     }
@@ -149,6 +152,9 @@ impl fmt::Display for Report {
         if let Some(Faults { lost, duplicates, out_of_order, unexpected, early }) = self.faults {
             write!(out, "lost {lost}, duplicates {duplicates}, out of order {out_of_order}, ")?;
             writeln!(out, "unexpected {unexpected}, early {early}")?;
+        }
+        if let Some(percent) = self.tool_busy_percent {
+            writeln!(out, "this tool took {percent}% of a core")?;
         }
         let times = [
             ("send lag", &self.send_lag_ms),

@@ -30,9 +30,20 @@ pub(super) struct Run {
     pub start: Cell<Instant>,
     /// For each publisher, the signal that a message is due or the stage has changed.
     pub alarms: Arc<[Notify]>,
+    /// For each publisher, how far its messages have been delivered. Only `--ahead` keeps it.
+    pub reaches: Box<[Reach]>,
     pub tally: RefCell<Tally>,
     /// What each audience has had of each stream.
     seen: RefCell<HashMap<(u32, u32), SharedSeen>>,
+}
+
+/// How far a publisher's messages have come.
+#[derive(Default)]
+pub(super) struct Reach {
+    /// How many it had sent with the latest one that a subscriber has had.
+    pub messages: Cell<u64>,
+    /// Whether it waits for this to grow.
+    pub is_awaited: Cell<bool>,
 }
 
 pub(super) type SharedSeen = Rc<RefCell<Seen>>;
@@ -43,6 +54,7 @@ impl Run {
             stage: watch::Sender::new(Stage::Connecting),
             start: Cell::new(Instant::now()),
             alarms: (0..plan.publishers).map(|_| Notify::new()).collect(),
+            reaches: (0..plan.publishers).map(|_| Reach::default()).collect(),
             tally: RefCell::default(),
             seen: RefCell::default(),
             plan,
@@ -63,6 +75,23 @@ impl Run {
         let _ = self.stage.subscribe().wait_for(|&current| current >= stage).await;
     }
 
+    /// Says that something was made or deleted, so the broker is not silent.
+    pub fn note_step(&self) {
+        self.tally.borrow_mut().steps += 1;
+    }
+
+    /// Notes the delivery of a stream's message, and lets its publisher go on if that waits.
+    #[inline]
+    pub fn extend_reach(&self, stream: u32, sequence: u64) {
+        let (publisher, turn) = (stream % self.plan.publishers, stream / self.plan.publishers);
+        let streams = self.plan.streams_of(publisher).len() as u64;
+        let reach = &self.reaches[publisher as usize];
+        reach.messages.update(|known| known.max(sequence * streams + u64::from(turn) + 1));
+        if reach.is_awaited.take() {
+            self.alarms[publisher as usize].notify_one();
+        }
+    }
+
     pub fn seen(&self, audience: u32, stream: u32) -> SharedSeen {
         self.seen.borrow_mut().entry((audience, stream)).or_default().clone()
     }
@@ -75,6 +104,8 @@ pub(super) struct Tally {
     pub ready: u32,
     /// Clients that have done their part and left.
     pub finished: u32,
+    /// Steps of setting up and cleaning up.
+    pub steps: u64,
     pub sent: u64,
     /// Messages that are acknowledged, or sent if they need no acknowledgement.
     pub published: Flow,
@@ -89,6 +120,8 @@ pub(super) struct Tally {
     pub send_lag: Times,
     pub acknowledgement: Times,
     pub delivery: Times,
+    /// The share of a core that this process took while messages flowed.
+    pub busy: Option<f64>,
 }
 
 /// A count of messages, and the time of the last.

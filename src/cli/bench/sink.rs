@@ -32,6 +32,11 @@ impl Sink {
         Self { index, run, tracks: HashMap::default(), delay_ns, now_ns: 0 }
     }
 
+    /// Says that it has come closer to being [ready](Self::ready).
+    pub fn note_step(&self) {
+        self.run.note_step();
+    }
+
     /// Says that the broker has confirmed all its subscriptions.
     pub fn ready(&self) {
         self.run.tally.borrow_mut().ready += 1;
@@ -79,6 +84,9 @@ impl Sink {
         if !track.seen.borrow_mut().insert(rank) {
             tally.duplicates += 1;
             return Some(());
+        }
+        if plan.ahead.is_some() {
+            self.run.extend_reach(stream, sequence);
         }
         tally.delivered.add(1, self.now_ns);
         tally.out_of_order += u64::from(rank < track.highest);

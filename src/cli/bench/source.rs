@@ -5,14 +5,18 @@
 
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::Result;
 use super::pace::Pace;
-use super::run::{Run, Stage};
+use super::run::{Reach, Run, Stage};
 use super::stamp::{Stamp, Variants};
 
 /// About how much is sent before other clients get a turn.
 const BATCH_BYTES: u64 = 128 << 10;
+
+/// How long a publisher that is too far ahead waits for a delivery. QoS 0 may never bring one.
+const LONGEST_HOLD: Duration = Duration::from_millis(250);
 
 pub(super) struct Source {
     pub index: u32,
@@ -78,6 +82,7 @@ impl Source {
             self.quota = first;
         }
         let room = (self.window - self.in_flight.len() as u64).min(self.quota - first);
+        let room = room.min(self.room_ahead());
         let bursts = (room / burst).min(BATCH_BYTES.div_ceil(u64::from(plan.size) * burst));
         let streams = self.streams.len() as u64;
         let (mut sequence, mut slot) = (first / streams, (first % streams) as usize);
@@ -113,12 +118,28 @@ impl Source {
         if taken > 0 && !plan.is_acknowledged() {
             tally.published.add(taken, now_ns);
         }
+        self.reach().is_awaited.set(self.room_ahead() == 0);
         taken
+    }
+
+    fn reach(&self) -> &Reach {
+        &self.run.reaches[self.index as usize]
+    }
+
+    /// How many more messages `--ahead` allows.
+    fn room_ahead(&self) -> u64 {
+        let limit = |ahead| self.reach().messages.get() + u64::from(ahead);
+        self.run.plan.ahead.map_or(u64::MAX, |ahead| limit(ahead).saturating_sub(self.sent))
     }
 
     /// Waits until [`take`](Self::take) may have more for a reason other than an acknowledgement.
     pub async fn alarm(&self) {
-        self.run.alarms[self.index as usize].notified().await;
+        let alarm = self.run.alarms[self.index as usize].notified();
+        if !self.reach().is_awaited.get() {
+            alarm.await;
+        } else if tokio::time::timeout(LONGEST_HOLD, alarm).await.is_err() {
+            self.reach().messages.set(self.sent);
+        }
     }
 
     pub fn acknowledge(&mut self, messages: u64) -> Result {

@@ -6,6 +6,7 @@
 
 use bytes::BytesMut;
 
+use super::plan::SUBTOPIC_DIGITS;
 use super::{Plan, Result};
 
 /// Says which message this is, and when it was meant to be sent.
@@ -45,16 +46,24 @@ pub(super) fn body(plan: &Plan) -> Vec<u8> {
 pub(super) struct Template {
     pub bytes: Vec<u8>,
     pub stamp_offset: usize,
+    /// Where its topic or routing key ends.
+    pub topic_end: usize,
 }
 
 impl Template {
-    /// Appends a copy with `stamp`, and returns the copy.
+    /// Appends a copy with `stamp` and the subtopic whose turn it is, and returns the copy.
     #[inline]
-    pub fn put<'a>(&self, stamp: Stamp, output: &'a mut BytesMut) -> &'a mut [u8] {
+    pub fn put<'a>(&self, plan: &Plan, stamp: Stamp, output: &'a mut BytesMut) -> &'a mut [u8] {
         let start = output.len();
         output.extend_from_slice(&self.bytes);
         let copy = &mut output[start..];
         copy[self.stamp_offset..][..Stamp::BYTES].copy_from_slice(&stamp.to_bytes());
+        if let Some(subtopics) = plan.subtopics {
+            let mut number = (stamp.sequence % u64::from(subtopics)) as u32;
+            for digit in copy[self.topic_end - SUBTOPIC_DIGITS..self.topic_end].iter_mut().rev() {
+                (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
+            }
+        }
         copy
     }
 }

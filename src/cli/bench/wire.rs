@@ -12,6 +12,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio_rustls::client::TlsStream;
 
 use super::Result;
+use super::websocket::{self, WebSocket};
 use crate::cli::trust::Trust;
 
 /// Reads start small, for the sake of runs with many quiet clients, and grow while they fill up.
@@ -30,11 +31,35 @@ enum Socket {
     Tls(Box<Secure>),
 }
 
+impl Socket {
+    /// Writes some of `output` or reads into the room of `input`, and returns how much it read.
+    async fn exchange(&mut self, input: &mut BytesMut, output: &mut BytesMut) -> Result<usize> {
+        let read = match self {
+            Self::Plain(socket) => {
+                let (mut reader, mut writer) = socket.split();
+                tokio::select! {
+                    written = writer.write_buf(output), if !output.is_empty() => written.map(|_| 0)?,
+                    read = reader.read_buf(input) => Some(read?).filter(|&it| it > 0).ok_or(CLOSED)?,
+                }
+            }
+            Self::Tls(socket) => {
+                poll_fn(|context| exchange_sealed(socket, input, output, context)).await?
+            }
+        };
+        if read == 0 {
+            // A socket that is always writable must not keep subscribers from theirs.
+            tokio::task::yield_now().await;
+        }
+        Ok(read)
+    }
+}
+
 /// A connection to the broker, and its buffers.
 pub struct Wire {
     input: BytesMut,
     pub(super) output: BytesMut,
     socket: Socket,
+    websocket: Option<Box<WebSocket>>,
     read_bytes: usize,
 }
 
@@ -50,37 +75,31 @@ impl Wire {
             Socket::Plain(socket)
         };
         let (input, output) = (BytesMut::new(), BytesMut::new());
-        Ok(Self { input, output, socket, read_bytes: FIRST_READ_BYTES })
+        Ok(Self { input, output, socket, websocket: None, read_bytes: FIRST_READ_BYTES })
+    }
+
+    /// Makes it a WebSocket for MQTT.
+    pub(super) async fn upgrade(&mut self, address: &str, path: &str) -> Result {
+        let (request, key) = websocket::request(address, path)?;
+        self.output.extend_from_slice(&request);
+        let answer = self.frame(websocket::answer_length).await?;
+        self.websocket = Some(Box::new(WebSocket::open(&answer, &key, self.input.split())?));
+        Ok(())
     }
 
     /// Writes some of the output or reads more input. Nothing is lost if it is cancelled.
     pub(super) async fn exchange(&mut self) -> Result {
-        self.input.reserve(self.read_bytes);
-        let (mut reader, mut writer) = match &mut self.socket {
-            Socket::Plain(socket) => socket.split(),
-            Socket::Tls(socket) => {
-                let (input, output) = (&mut self.input, &mut self.output);
-                let read =
-                    poll_fn(|context| exchange_sealed(socket, input, output, context)).await?;
-                self.read_bytes = (2 * read).clamp(self.read_bytes, LARGEST_READ_BYTES);
-                if read == 0 {
-                    tokio::task::yield_now().await;
-                }
-                return Ok(());
+        let (input, output) = match self.websocket.as_deref_mut() {
+            None => (&mut self.input, &mut self.output),
+            Some(websocket) => {
+                websocket.encode(&mut self.output);
+                (&mut websocket.received, &mut websocket.unsent)
             }
         };
-        tokio::select! {
-            written = writer.write_buf(&mut self.output), if self.output.has_remaining() => {
-                written?;
-                // A socket that is always writable must not keep subscribers from theirs.
-                tokio::task::yield_now().await;
-            }
-            read = reader.read_buf(&mut self.input) => match read? {
-                0 => return Err(CLOSED.into()),
-                read => self.read_bytes = (2 * read).clamp(self.read_bytes, LARGEST_READ_BYTES),
-            }
-        }
-        Ok(())
+        input.reserve(self.read_bytes);
+        let read = self.socket.exchange(input, output).await?;
+        self.read_bytes = (2 * read).clamp(self.read_bytes, LARGEST_READ_BYTES);
+        self.websocket.as_mut().map_or(Ok(()), |websocket| websocket.decode(&mut self.input))
     }
 
     /// Waits for a whole frame and takes it. `length` measures a frame from its first bytes.
@@ -116,6 +135,10 @@ impl Wire {
     /// Sends the rest of the output, which says goodbye, and waits for the broker to hang up.
     /// Closing first could reset the connection and discard what the broker has yet to read.
     pub(super) async fn close(mut self) -> Result {
+        if let Some(mut websocket) = self.websocket {
+            websocket.finish(&self.output);
+            self.output = websocket.unsent;
+        }
         match &mut self.socket {
             Socket::Plain(socket) => close(socket, &mut self.output).await,
             Socket::Tls(socket) => close(socket, &mut self.output).await,

@@ -8,6 +8,7 @@ use amq_protocol::protocol::constants::{FRAME_MIN_SIZE, REPLY_SUCCESS};
 use amq_protocol::protocol::{AMQPClass, basic, channel, connection};
 use amq_protocol::types::{AMQPValue, FieldTable};
 
+use crate::cli::bench::stamp::Template;
 use crate::cli::bench::{Error, Plan, Result, Wire};
 
 const CHANNEL: u16 = 1;
@@ -92,7 +93,7 @@ pub fn publish(
     body: &[u8],
 ) -> Result {
     wire.output
-        .extend_from_slice(&encode_message(to, properties, body, FRAME_MIN_SIZE as usize)?.0);
+        .extend_from_slice(&encode_message(to, properties, body, FRAME_MIN_SIZE as usize)?.bytes);
     Ok(())
 }
 
@@ -114,24 +115,26 @@ pub async fn receive(wire: &mut Wire) -> Result<Delivery> {
     Ok(Delivery { tag, properties: header.properties, body })
 }
 
-/// The frames of a publish, and where in them the body starts.
+/// The frames of a publish.
 pub(super) fn encode_message(
     (exchange, routing_key): (&str, &str),
     properties: basic::AMQPProperties,
     body: &[u8],
     frame_max: usize,
-) -> Result<(Vec<u8>, usize)> {
+) -> Result<Template> {
     let (exchange, routing_key) = (exchange.into(), routing_key.into());
     let publish = method!(Basic, basic::Publish { exchange, routing_key, ..Default::default() });
     let header =
         AMQPContentHeader { class_id: basic::CLASS_ID, body_size: body.len() as u64, properties };
-    let mut bytes =
-        [encode_method(publish)?, encode(&AMQPFrame::Header(CHANNEL, header))?].concat();
-    let body_offset = bytes.len() + FRAME_HEADER_SIZE;
+    let mut bytes = encode_method(publish)?;
+    // A byte of flags and the frame's end follow the routing key.
+    let topic_end = bytes.len() - 2;
+    bytes.extend(encode(&AMQPFrame::Header(CHANNEL, header))?);
+    let stamp_offset = bytes.len() + FRAME_HEADER_SIZE;
     for part in body.chunks(frame_max - FRAME_OVERHEAD) {
         bytes.extend(encode(&AMQPFrame::Body(CHANNEL, part.into()))?);
     }
-    Ok((bytes, body_offset))
+    Ok(Template { bytes, stamp_offset, topic_end })
 }
 
 pub(super) fn text(text: &str) -> AMQPValue {

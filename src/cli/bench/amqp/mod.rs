@@ -18,7 +18,7 @@ use self::methods::{
 use super::plan::{Phase, Protocol};
 use super::stamp::{self, Stamp, Template};
 use super::wire::Wire;
-use super::{Client, Plan, Result, Sink, Source};
+use super::{Client, Plan, Result, Run, Sink, Source};
 
 pub(super) struct Amqp;
 
@@ -41,7 +41,7 @@ impl Client for Amqp {
         loop {
             if wire.output.is_empty() {
                 let taken = source.take(&templates, |template, stamp| {
-                    template.put(stamp, &mut wire.output);
+                    template.put(plan, stamp, &mut wire.output);
                 });
                 if taken > 0 && plan.transaction.is_some() {
                     wire.output.extend_from_slice(&commit);
@@ -72,6 +72,7 @@ impl Client for Amqp {
         if plan.phase != Some(Phase::Drain) {
             for subscription in plan.subscriptions_of(sink.index) {
                 declare(plan, &mut wire, subscription).await?;
+                sink.note_step();
             }
         }
         if plan.phase == Some(Phase::Fill) {
@@ -87,6 +88,7 @@ impl Client for Amqp {
         let mut reader = Reader::default();
         loop {
             if std::mem::take(&mut replied) {
+                sink.note_step();
                 match subscriptions.next() {
                     Some(subscription) => send(&mut wire, consume(plan, subscription))?,
                     None => sink.ready(),
@@ -112,7 +114,8 @@ impl Client for Amqp {
         }
     }
 
-    async fn clean_up(plan: &Plan) -> Result {
+    async fn clean_up(run: &Run) -> Result {
+        let plan = &run.plan;
         if !plan.persistent || plan.output() != Protocol::Amqp {
             return Ok(());
         }
@@ -120,6 +123,7 @@ impl Client for Amqp {
         for audience in 0..plan.audiences() {
             let queue = plan.audience_name(audience).into();
             call(&mut wire, method!(Queue, queue::Delete { queue, ..Default::default() })).await?;
+            run.note_step();
         }
         close(wire).await
     }
@@ -259,9 +263,7 @@ fn template(
     if !headers.inner().is_empty() {
         properties = properties.with_headers(headers);
     }
-    let (bytes, stamp_offset) =
-        encode_message((EXCHANGE, &key(topic)), properties, &stamp::body(plan), frame_max)?;
-    Ok(Template { bytes, stamp_offset })
+    encode_message((EXCHANGE, &key(topic)), properties, &stamp::body(plan), frame_max)
 }
 
 /// The routing key or pattern that stands for an MQTT topic or filter of a plan.
