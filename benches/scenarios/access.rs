@@ -16,25 +16,31 @@ use crate::http::fetch;
 use crate::load::{PAIRS, crowd};
 use crate::setup::Setup;
 
-const ROOT: &str = "root";
+/// The first user.
+pub const ROOT: &str = "root";
 
 fn password(user: &str) -> String {
     format!("{user}-secret")
 }
 
 impl Broker<'_> {
-    /// Runs a command of the HTTP API.
-    fn command(&self, line: &str, input: &str) -> Result {
+    /// Runs a command of the HTTP API, and returns what it printed.
+    pub fn command(&self, line: &str, input: &str) -> Result<Vec<u8>> {
         let mut command = Command::new(&self.setup.binary);
         command.args(line.split(' ')).args(["--http", &self.http]);
         command.env("BRAIDMQ_PASSWORD", password(ROOT));
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?;
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         child.stdin.take().expect("it is piped").write_all(input.as_bytes())?;
-        if child.wait()?.success() { Ok(()) } else { Err(format!("`{line}` failed").into()) }
+        let output = child.wait_with_output()?;
+        if output.status.success() {
+            Ok(output.stdout)
+        } else {
+            Err(format!("`{line}` failed").into())
+        }
     }
 
     /// Ends open mode, and has the load log in.
-    fn close(&mut self) -> Result {
+    pub fn end_open_mode(&mut self) -> Result {
         let first = format!("users set {ROOT} --tags administrator --password-stdin");
         self.command(&first, &password(ROOT))?;
         self.command(&format!("permissions set {ROOT} .* .* .* --user {ROOT}"), "")?;
@@ -48,7 +54,7 @@ pub async fn rules(setup: &Setup) -> Result<String> {
     let load = format!("{PAIRS} --count {}", setup.count(8_000_000, 20_000));
     let open = Broker::start(setup)?.cost_ns(&load).await?;
     let mut broker = Broker::start(setup)?;
-    broker.close()?;
+    broker.end_open_mode()?;
     let rules = "--write of/${client_id}/# --read of/${username}/# --write + --read + --deny a/b/#";
     broker.command(&format!("subject-rules set {ROOT} {rules} --user {ROOT}"), "")?;
     // From now on the login takes no hashing.
@@ -66,7 +72,7 @@ pub async fn logins(setup: &Setup) -> Result<String> {
     let (mut broker, count) = (Broker::start(setup)?, setup.count(15_000, 100));
     let sample = setup.count(setup.cold_sample, 5).min(count);
     let names: Vec<_> = (0..count).map(|device| format!("device-{device}")).collect();
-    broker.close()?;
+    broker.end_open_mode()?;
     broker.command(&format!("import /dev/stdin --user {ROOT}"), &fleet(&names).to_string())?;
     for name in &names[..sample as usize] {
         let line = format!("users set {name} --password-stdin --user {ROOT}");
@@ -126,12 +132,7 @@ pub async fn listing(setup: &Setup) -> Result<String> {
     const ROUNDS: u32 = 5;
     let (broker, count) = (Broker::start(setup)?, setup.count(100_000, 100));
     crate::amqp::make_queues(&broker, count).await?;
-    let ((), quiet) = broker
-        .with_live_traffic(async {
-            tokio::time::sleep(setup.duration(2)).await;
-            Ok(())
-        })
-        .await?;
+    let quiet = broker.live_traffic_alone().await?;
     let lists = async {
         let (mut whole, mut page, mut bytes) = (Duration::ZERO, Duration::ZERO, 0);
         for _ in 0..ROUNDS {

@@ -167,11 +167,7 @@ pub async fn routing(setup: &Setup) -> Result<String> {
 
 pub async fn large(setup: &Setup) -> Result<String> {
     let (broker, size) = (Broker::start(setup)?, setup.count(64 << 20, 2 << 20));
-    let rest = async {
-        tokio::time::sleep(setup.duration(2)).await;
-        Ok(())
-    };
-    let ((), quiet) = broker.with_live_traffic(rest).await?;
+    let quiet = broker.live_traffic_alone().await?;
     let options = format!("--in amqp --persistent --size {size} --count 3 --rate 1");
     let (report, busy) = broker.with_live_traffic(broker.load(&options)).await?;
     Ok(format!(

@@ -44,10 +44,23 @@ impl Process {
 }
 
 fn processor_time(pid: u32) -> Result<Duration> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-    // `utime` and `stime` are fields 14 and 15, and the program's name is field 2.
-    let fields = stat.rsplit_once(')').ok_or("no name in stat")?.1.split_whitespace();
-    fields.skip(11).take(2).map(|ticks| Ok(TICK * ticks.parse::<u32>()?)).sum()
+    Ok(name_and_time(&fs::read_to_string(format!("/proc/{pid}/stat"))?)?.1)
+}
+
+/// The name and the processor time of each thread of a process.
+pub fn thread_times(pid: u32) -> Result<Vec<(String, Duration)>> {
+    // A thread may end between the listing and the look at it.
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
+    let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
+    stats.map(|stat| name_and_time(&stat)).collect()
+}
+
+fn name_and_time(stat: &str) -> Result<(String, Duration)> {
+    // `utime` and `stime` are fields 14 and 15, and the name is field 2.
+    let parts = stat.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')'));
+    let (name, rest) = parts.ok_or("no name in stat")?;
+    let ticks = rest.split_whitespace().skip(11).take(2).map(str::parse::<u32>);
+    Ok((name.into(), TICK * ticks.sum::<std::result::Result<u32, _>>()?))
 }
 
 impl Drop for Process {
@@ -202,7 +215,7 @@ impl<'a> Broker<'a> {
         paths.filter(|path| !path.as_ref().is_ok_and(|path: &PathBuf| path.is_dir())).collect()
     }
 
-    fn pid(&self) -> Result<u32> {
+    pub fn pid(&self) -> Result<u32> {
         let own = self.process.as_ref().map(|Process(child)| child.id());
         Ok(own.or(self.others_pid).ok_or("the broker was started by others")?)
     }

@@ -32,11 +32,9 @@ fn start(setup: &Setup) -> Result<Vec<Broker<'_>>> {
 }
 
 async fn leader(nodes: &[Broker<'_>]) -> Result<usize> {
-    let native = |node: &Broker| Some(node.listeners.iter().find(|it| it.0 == "native")?.1.clone());
-    let all: Vec<_> = nodes.iter().filter_map(native).collect();
+    let all = nodes.iter().map(|node| node.listener("native")).collect::<Result<Vec<_>>>()?;
     let told = Client::connect(all.join(",")).await?.admin().nodes().await?;
-    let leads =
-        |address: &String| told.iter().any(|node| node.is_leader && node.address == *address);
+    let leads = |address: &&str| told.iter().any(|node| node.is_leader && node.address == *address);
     Ok(all.iter().position(leads).ok_or("there is no leader")?)
 }
 

@@ -72,6 +72,15 @@ impl Broker<'_> {
         let live = live.await?;
         Ok((outcome?, live?.latency_ms))
     }
+
+    /// The latency of that traffic with no work beside it.
+    pub async fn live_traffic_alone(&self) -> Result<Option<Percentiles>> {
+        let rest = async {
+            tokio::time::sleep(self.setup.duration(2)).await;
+            Ok(())
+        };
+        Ok(self.with_live_traffic(rest).await?.1)
+    }
 }
 
 async fn lossless(plan: Plan, interrupts: &Notify) -> Result<Report> {

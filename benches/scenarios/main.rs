@@ -8,6 +8,7 @@ mod bridge;
 mod broker;
 mod cluster;
 mod console;
+mod engine;
 mod figures;
 mod http;
 mod load;
@@ -44,6 +45,9 @@ macro_rules! scenarios {
 }
 
 const SCENARIOS: &[Scenario] = scenarios! {
+    "engine-alone" BraidMq engine::alone,
+    "engine-share-mqtt" BraidMq engine::share_in_mqtt,
+    "engine-share-amqp" BraidMq engine::share_in_amqp,
     "native-rate" BraidMq native::rate,
     "native-transactions" BraidMq native::transactions,
     "native-filter-tags" BraidMq native::filter_by_tag,

@@ -3,7 +3,7 @@
 //! A gRPC client costs more than either server, so the load writes HTTP/2's frames by itself.
 
 use std::convert::Infallible;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant, SystemTime};
@@ -24,6 +24,7 @@ use tonic::server::{Grpc, NamedService, UnaryService};
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
+use crate::access::ROOT;
 use crate::broker::{Broker, Process};
 use crate::figures::{many, rate_of};
 use crate::setup::Setup;
@@ -51,10 +52,9 @@ struct Key {
 }
 
 pub async fn send(setup: &Setup) -> Result<String> {
-    let broker = Broker::start(setup)?;
-    let key = make_key(setup, &broker.http)?;
-    let native = broker.listeners.iter().find(|(name, _)| name == "native").ok_or("no listener")?;
-    let ours = measure(setup, &native.1, &key, || broker.processor_time()).await?;
+    let mut broker = Broker::start(setup)?;
+    let key = make_key(&mut broker)?;
+    let ours = measure(setup, broker.listener("native")?, &key, || broker.processor_time()).await?;
     drop(broker);
 
     let mut command = Command::new("taskset");
@@ -72,20 +72,10 @@ pub async fn send(setup: &Setup) -> Result<String> {
     Ok(format!("{} synced: {share:.0}% of an empty handler's {}", show(ours), show(empty)))
 }
 
-fn make_key(setup: &Setup, http: &str) -> Result<Key> {
-    let run = |arguments: &str| -> Result<Vec<u8>> {
-        let mut command = Command::new(&setup.binary);
-        command.args(arguments.split(' ')).args(["--http", http]).env("BRAIDMQ_PASSWORD", "bench");
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        // Only the first command reads it.
-        _ = child.stdin.take().expect("it is piped").write_all(b"bench");
-        let output = child.wait_with_output()?;
-        if output.status.success() { Ok(output.stdout) } else { Err(arguments.into()) }
-    };
-    run("users set bench --tags administrator --password-stdin")?;
-    run("permissions set bench .* .* .* --user bench")?;
-    let key: serde_json::Value =
-        serde_json::from_slice(&run("access-keys add bench --user bench --json")?)?;
+fn make_key(broker: &mut Broker<'_>) -> Result<Key> {
+    broker.end_open_mode()?;
+    let answer = broker.command(&format!("access-keys add {ROOT} --user {ROOT} --json"), "")?;
+    let key: serde_json::Value = serde_json::from_slice(&answer)?;
     let field = |name: &str| key[name].as_str().map(String::from).ok_or("no access key was made");
     Ok(Key { id: field("id")?, secret: field("secret")? })
 }

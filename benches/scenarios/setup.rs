@@ -5,6 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use braidmq::cli::bench::Result;
+use braidmq::cli::units;
 use clap::{Parser, value_parser};
 
 /// Benchmarks of single features.
@@ -52,7 +53,7 @@ pub struct Setup {
     #[arg(long, value_name = "LIST", default_value = "1")]
     pub load_cores: String,
     /// The longest that one scenario may take
-    #[arg(long, value_name = "TIME", default_value = "15m", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "15m", value_parser = units::duration)]
     pub limit: Duration,
     /// How long `soak` lasts
     #[arg(long, value_name = "N", default_value_t = 30, value_parser = value_parser!(u32).range(1..=10_080))]
@@ -114,12 +115,16 @@ impl Setup {
     }
 
     pub fn pin_this_process(&self) -> Result {
-        let pid = std::process::id().to_string();
-        let output = Command::new("taskset").args(["-apc", &self.load_cores, &pid]).output();
-        match output.map_err(|error| format!("cannot run taskset: {error}"))? {
-            output if output.status.success() => Ok(()),
-            output => Err(String::from_utf8_lossy(&output.stderr).trim().into()),
-        }
+        pin("-apc", &self.load_cores, &std::process::id().to_string())
+    }
+}
+
+/// Moves a thread to `cores`, or with the option `a` its whole process.
+pub fn pin(options: &str, cores: &str, id: &str) -> Result {
+    let output = Command::new("taskset").args([options, cores, id]).output();
+    match output.map_err(|error| format!("cannot run taskset: {error}"))? {
+        output if output.status.success() => Ok(()),
+        output => Err(String::from_utf8_lossy(&output.stderr).trim().into()),
     }
 }
 

@@ -93,8 +93,7 @@ fn medians_by_thirds(samples: &[u64]) -> [u64; 3] {
 }
 
 async fn limit_retention(broker: &Broker<'_>, options: &str) -> Result {
-    let native = broker.listeners.iter().find(|(name, _)| name == "native");
-    let client = Client::connect(&native.ok_or("no native listener")?.1).await?;
+    let client = Client::connect(broker.listener("native")?).await?;
     let settings = TopicSettings { retention_ms: Some(RETENTION_MS), ..TopicSettings::default() };
     client.admin().put_topic(&broker.plan(options)?.topic_name(0), settings).await?;
     Ok(())

@@ -157,6 +157,5 @@ async fn read(mut wire: Wire, queue: &str, count: u32, every: u32) -> Result<Vec
 }
 
 async fn native(broker: &Broker<'_>) -> Result<Client> {
-    let listener = broker.listeners.iter().find(|(name, _)| name == "native");
-    Ok(Client::connect(&listener.ok_or("the broker has no native listener")?.1).await?)
+    Ok(Client::connect(broker.listener("native")?).await?)
 }

@@ -31,6 +31,7 @@ pub use check::check;
 pub use clock::{Clock, Moment};
 pub use config::{Config, Endpoint, Security, Service};
 pub use desk::{Desk, Visit};
+pub use driver::drive;
 pub use lifecycle::{ServeError, run};
 pub use listener::Origin;
 pub use lookout::{Look, Lookout};
