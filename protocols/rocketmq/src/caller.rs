@@ -68,14 +68,21 @@ impl<'a> Caller<'a> {
         })
     }
 
-    /// Whether that is `signature`, in a time that tells nothing of where the digests differ.
-    pub fn has(&self, signature: &Option<Signature>) -> bool {
-        let Some(Signature { time, digest, .. }) = signature else { return self.key.is_empty() };
-        let pairs = digest.bytes().zip(self.digest.bytes());
-        time == self.time
-            && digest.len() == self.digest.len()
-            && std::hint::black_box(pairs.fold(0, |differs, (a, b)| differs | (a ^ b))) == 0
+    /// The time and the digest of that signature.
+    pub fn proof(&self) -> Option<(&'a str, &'a str)> {
+        (!self.key.is_empty()).then_some((self.time, self.digest))
     }
+}
+
+/// Whether `proof` is that of `signature`, in a time that tells nothing of where the digests differ.
+pub fn is_proof_of(signature: &Option<Signature>, proof: Option<(&str, &str)>) -> bool {
+    let (Some(signature), Some((time, digest))) = (signature, proof) else {
+        return signature.is_none() && proof.is_none();
+    };
+    let pairs = signature.digest.bytes().zip(digest.bytes());
+    signature.time == time
+        && signature.digest.len() == digest.len()
+        && std::hint::black_box(pairs.fold(0, |differs, (a, b)| differs | (a ^ b))) == 0
 }
 
 /// The access key and the digest.

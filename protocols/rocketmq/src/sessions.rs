@@ -15,7 +15,7 @@ use braidmq_model::{
 use foldhash::HashMap;
 use tokio::sync::OwnedMutexGuard;
 
-use crate::caller::Caller;
+use crate::caller::{Caller, is_proof_of};
 use crate::connection::{Channel, Connection, Fault, LOGINS};
 use crate::leases::Leases;
 use crate::limits::{SESSIONS, STREAMS};
@@ -81,15 +81,14 @@ impl Sessions {
     pub fn admitting(&self, caller: &Caller<'_>) -> Option<(Arc<Session>, Timestamp)> {
         let (session, now) = (self.table().get(&caller.session_name())?.clone(), self.engine.now());
         let is_live = session.connection.ending().is_none();
-        (is_live && session.admits(|signature| caller.has(signature), now))
-            .then_some((session, now))
+        (is_live && session.admits(caller.proof(), now)).then_some((session, now))
     }
 
     /// The session of a call's client, which is made if need be, and the time.
     pub async fn enter(self: &Arc<Self>, caller: Caller<'_>) -> Outcome<(Arc<Session>, Timestamp)> {
         let now = self.engine.now();
         let session = self.session_of(&caller, now)?;
-        if !session.admits(|signature| caller.has(signature), now) {
+        if !session.admits(caller.proof(), now) {
             // A call that is given up leaves nothing waiting for a turn, and no login half done.
             let turn = session.is_open.clone().lock_owned().await;
             let login = session.clone().log_in(turn, caller.signature(), caller.vhost.into(), now);
@@ -140,11 +139,11 @@ impl Session {
         self.state.lock().expect("no holder of the state panics")
     }
 
-    /// Whether a signature that `is_callers` was verified of late. If so, the client is heard.
-    fn admits(&self, is_callers: impl Fn(&Option<Signature>) -> bool, now: Timestamp) -> bool {
+    /// Whether a signature with this `proof` was verified of late. If so, the client is heard.
+    fn admits(&self, proof: Option<(&str, &str)>, now: Timestamp) -> bool {
         let mut state = self.state();
         let is_known = state.verified.iter().any(|(signature, at)| {
-            (signature.is_none() || now.since(*at) < SIGNATURE_MS) && is_callers(signature)
+            (signature.is_none() || now.since(*at) < SIGNATURE_MS) && is_proof_of(signature, proof)
         });
         if is_known {
             state.heard = now;
@@ -159,7 +158,7 @@ impl Session {
         vhost: String,
         now: Timestamp,
     ) -> Result<(), Fault> {
-        if self.admits(|verified| *verified == signature, now) {
+        if self.admits(signature.as_ref().map(|it| (&*it.time, &*it.digest)), now) {
             return Ok(());
         }
         let login = async {
