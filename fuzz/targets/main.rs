@@ -1,4 +1,4 @@
-//! A fuzz target for each parser of our own, and for recovery.
+//! Fuzz targets for parsers of our own, and for recovery.
 //!
 //! `fuzz/run` links this with libFuzzer. `cargo test` tries each target on its seeds and on a few
 //! mutations of them.

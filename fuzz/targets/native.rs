@@ -108,7 +108,7 @@ fn check_answers(encoded: &[u8]) {
         assert_eq!(receipt, v1::Receipt::decode(encoded).unwrap());
     }
     if let Ok(ours) = wire::Delivery::read(encoded)
-        && ours.read_message().is_ok()
+        && wire::Message::read(ours.message).is_ok()
     {
         let v1::Delivery { lease, id, queue, offset, failures, redelivered, time_ms, .. } =
             v1::Delivery::decode(encoded).unwrap();

@@ -106,7 +106,7 @@ impl Connection {
 
     /// Says why the client's publishes are held back, or with `None` that they no longer are.
     /// Only a change is written, and only to a client that understands `connection.blocked`.
-    pub fn set_blocked(&mut self, reason: Option<&str>, turn: &mut Turn<'_>) {
+    fn set_blocked(&mut self, reason: Option<&str>, turn: &mut Turn<'_>) {
         let listens = matches!(self.phase, Phase::Open) && self.link.capabilities.blocked_notices;
         if !listens || self.blocked == reason.is_some() {
             return;

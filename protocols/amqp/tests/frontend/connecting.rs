@@ -186,7 +186,8 @@ fn an_interruption_says_why_if_the_client_is_there() {
 fn blocking_is_announced_once_per_change() {
     let mut rig = Rig::open();
     for reason in [None, Some("disk"), Some("disk"), None, None] {
-        rig.turn(|connection, turn| connection.set_blocked(reason, turn));
+        let hold = reason.map(|reason| Hold { reason: reason.into(), ..Hold::default() });
+        rig.handle(&[], [Event::Held(hold.map(Box::new))]);
     }
     let notices =
         [method!(connection::Blocked { reason: "disk".into() }), method!(connection::Unblocked)];

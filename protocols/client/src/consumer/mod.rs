@@ -85,7 +85,7 @@ impl Consumer {
             if let Some(delivery) = self.try_receive() {
                 return Ok(delivery);
             }
-            Box::pin(self.wait()).await?;
+            self.wait().await?;
         }
     }
 
@@ -130,7 +130,8 @@ impl Consumer {
                 if let Some(outage) = &mut self.outage {
                     outage.pause().await;
                 }
-                let stream = Membership::open(&self.client, &self.options).await;
+                // Boxed, since its state is large and every receive would carry it.
+                let stream = Box::pin(Membership::open(&self.client, &self.options)).await;
                 stream.map(|stream| self.stream = Some(stream))
             }
         };

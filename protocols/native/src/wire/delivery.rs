@@ -1,7 +1,7 @@
 //! What the broker sends once per message: receipts and deliveries.
 
 use super::field::{delivery, produce_response, receipt};
-use super::{Fields, Malformed, Message, put_nested, put_number};
+use super::{Fields, Malformed, put_nested, put_number};
 use crate::v1::Receipt;
 
 /// Appends a receipt to a produce response.
@@ -49,7 +49,7 @@ pub struct Delivery<'a> {
     pub redelivered: bool,
     /// When the broker took it in, in milliseconds since the Unix epoch.
     pub time_ms: u64,
-    /// The message, for [`Message::read`].
+    /// The message, for [`Message::read`](super::Message::read).
     pub message: &'a [u8],
 }
 
@@ -74,11 +74,5 @@ impl<'a> Delivery<'a> {
             }
         }
         Ok(read)
-    }
-
-    /// Reads its message.
-    #[inline]
-    pub fn read_message(&self) -> Result<Message<'a>, Malformed> {
-        Message::read(self.message)
     }
 }
