@@ -1,25 +1,25 @@
 """Three nodes of BraidMQ on free loopback ports."""
 
 import secrets
-import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Self
 
-from .brokers import Broker
+from .brokers import Broker, reserve_port
 
 
 class Cluster:
     """A cluster that serves. No node does before the others have started, so all start at once."""
 
     def __init__(self, protocol: str) -> None:
-        with ExitStack() as held:
-            free = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(3)]
-            addresses = [f"127.0.0.1:{each.getsockname()[1]}" for each in free]
-        shared = [f"--peers={','.join(addresses)}", f"--cluster-secret={secrets.token_hex()}"]
-        with ThreadPoolExecutor() as pool:
-            starting = [pool.submit(Broker, protocol, f"--cluster={a}", *shared) for a in addresses]
         with ExitStack() as started:
+            held = [started.enter_context(reserve_port()) for _ in range(3)]
+            addresses = [f"127.0.0.1:{each.getsockname()[1]}" for each in held]
+            shared = [f"--peers={','.join(addresses)}", f"--cluster-secret={secrets.token_hex()}"]
+            with ThreadPoolExecutor() as pool:
+                starting = [
+                    pool.submit(Broker, protocol, f"--cluster={own}", *shared) for own in addresses
+                ]
             for node in starting:
                 if not node.exception():
                     started.enter_context(node.result())

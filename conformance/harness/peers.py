@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from .brokers import PATIENCE_S, BrokerError
+from .brokers import PATIENCE_S, BrokerError, reserve_port
 from .running import ROOT, Result, Run
 from .sources import DOWNLOADS, call
 
@@ -37,14 +37,6 @@ class Programs:
 def bridges(run: Run) -> list[Result]:
     call(ROOT, "cargo", "build", "--locked", "--example=rumqttd", "--target-dir=target")
     return run.pytest(ROOT / "bridges", f"--basetemp={run.folder / 'brokers'}")
-
-
-def reserve_port() -> socket.socket:
-    """The system hands this port to nobody else while a slow broker starts, which may bind it."""
-    held = socket.socket()
-    held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    held.bind(("127.0.0.1", 0))
-    return held
 
 
 def issue_certificate(folder: Path) -> Path:
