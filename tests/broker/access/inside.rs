@@ -1,6 +1,7 @@
 //! The engine of a data folder, in this process and under a clock that the test moves.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -9,8 +10,19 @@ use braidmq::engine::{Engine, Settings};
 use braidmq::store::{Disk, FileDisk, Runner};
 use braidmq_model::*;
 
+use crate::harness::wait_until;
+
 /// The administrator that every test has.
 pub const ROOT: &str = "root";
+
+/// Waits until a lock that this process has let go of is free. A child that another test is
+/// starting shares all open files for a moment, and so their locks.
+pub fn await_unlocked(folder: &Path) {
+    if let Ok(lock) = File::open(folder.join("lock")) {
+        wait_until("the folder is unlocked", || lock.try_lock().is_ok());
+        lock.unlock().unwrap();
+    }
+}
 
 pub struct Inside {
     pub engine: Engine,
@@ -21,6 +33,7 @@ pub struct Inside {
 
 impl Inside {
     pub fn open(folder: &Path) -> Self {
+        await_unlocked(folder);
         Self::on(Arc::new(FileDisk::open(folder).unwrap()))
     }
 

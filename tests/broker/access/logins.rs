@@ -1,11 +1,10 @@
 //! Passwords and virtual hosts.
 
-use std::process::Command;
-
 use braidmq::access::{password as hashes, scram};
 use braidmq_model::{AccessRequest, PasswordChange, Permissions};
 
 use super::rig::*;
+use crate::harness;
 use crate::harness::mqtt::*;
 
 #[tokio::test]
@@ -104,7 +103,7 @@ fn traffic_and_known_logins_pass_a_storm_of_wrong_passwords() {
 fn the_shell_commands_take_their_password_from_the_environment() {
     let broker = broker_with(&[]);
     let publish = |password| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_braidmq"));
+        let mut command = harness::braidmq();
         command.args([
             "publish",
             "t",

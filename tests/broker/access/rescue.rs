@@ -1,17 +1,14 @@
 //! A lost administrator's password.
 
-use std::process::Command;
-
 use super::rig::*;
 use crate::admin::http::Api;
-use crate::harness::Broker;
 use crate::harness::mqtt::*;
+use crate::harness::{Broker, braidmq, outcome};
 
 fn reset(broker: &Broker, user: &str) -> Result<(), String> {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_braidmq"));
+    let mut command = braidmq();
     command.args(["store", "reset-password", user, "--data-dir"]).arg(broker.data_dir());
-    let output = command.output().unwrap();
-    if output.status.success() { Ok(()) } else { Err(String::from_utf8(output.stderr).unwrap()) }
+    outcome(command.output().unwrap()).map(drop)
 }
 
 #[test]

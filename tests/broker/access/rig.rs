@@ -9,7 +9,7 @@ use mqtt_proto::Pid;
 use mqtt_proto::v5::{Connect, Publish, Subscribe};
 use ring::digest::{SHA256, digest};
 
-use super::inside::{Inside, ROOT};
+use super::inside::{Inside, ROOT, await_unlocked};
 use crate::harness::Broker;
 use crate::harness::mqtt::*;
 
@@ -73,6 +73,7 @@ pub fn reconfigure(broker: &mut Broker, changes: &[Vec<AccessRequest>]) {
     let mut inside = Inside::open(&broker.data_dir());
     populate(&mut inside, changes);
     inside.close();
+    await_unlocked(&broker.data_dir());
     broker.restart();
 }
 

@@ -1,9 +1,9 @@
 //! JSON Web Tokens in place of passwords.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use braidmq_client::{ConsumerOptions, ErrorKind};
+use braidmq_client::{ConsumerOptions, ErrorKind, Start};
 use mqtt_proto::v5::DisconnectReasonCode;
 use ring::hmac;
 use serde_json::{Value, json};
@@ -12,6 +12,7 @@ use tempfile::NamedTempFile;
 use super::rig::*;
 use crate::harness::mqtt::*;
 use crate::harness::{Broker, PATIENCE, serve_command};
+use crate::native::rig::eventually;
 
 const SECRET: &str = "a secret of no fewer than 32 bytes";
 
@@ -92,6 +93,9 @@ fn many_subjects_share_one_users_grants_but_not_their_sessions() {
 #[tokio::test]
 async fn a_connection_ends_with_its_token_unless_that_is_renewed() {
     let (broker, _file) = broker("--jwt-secret-file", SECRET);
+    // Making the group takes a sync, which must not use up the token's time.
+    let admin = native(&broker, "root").await.admin();
+    admin.create_group("t", "g", Default::default(), Start::FIRST).await.unwrap();
     let brief = token(json!({ "exp": in_seconds(5) }));
     let by_mqtt = Client::with(&broker, as_user("", &brief, clean("c")));
     let by_amqp = amqp_with(&broker, "x", &brief).await.unwrap();
@@ -103,9 +107,7 @@ async fn a_connection_ends_with_its_token_unless_that_is_renewed() {
     let error = tokio::time::timeout(PATIENCE, consumer.receive()).await.unwrap().unwrap_err();
     assert_eq!((error.kind(), &*error.text), (ErrorKind::Unauthenticated, "the token has expired"));
     by_mqtt.assert_dismissed(DisconnectReasonCode::NotAuthorized);
-    while by_amqp.connection.status().connected() {
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
+    eventually("the AMQP connection ends", async || !by_amqp.connection.status().connected()).await;
     renewed.queue("q", &[]).await;
     let other = token(json!({ "sub": "fleet" }));
     assert!(renewed.connection.update_secret(other.into(), "theft".into()).await.is_err());

@@ -1,7 +1,7 @@
 //! The commands that use the API.
 
 use std::io::Write;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use braidmq_model::{AccessRequest, Reply, Scheme};
@@ -12,19 +12,17 @@ use serde_json::{Value, json};
 
 use super::http::*;
 use crate::access::inside::Inside;
-use crate::harness::Broker;
 use crate::harness::mqtt::{Client, as_user, clean, options};
+use crate::harness::{Broker, braidmq, outcome};
 
 /// Runs a command whose words have spaces between them, and returns its output or its error.
 fn try_run(broker: &Broker, line: &str, input: &str) -> Result<String, String> {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_braidmq"));
+    let mut command = braidmq();
     command.args(line.split(' ')).args(["--http", &broker.http.to_string()]);
     command.env("BRAIDMQ_PASSWORD", "root-secret").stdin(Stdio::piped());
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-    let output = child.wait_with_output().unwrap();
-    let [out, error] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-    if output.status.success() { Ok(out) } else { Err(out + &error) }
+    outcome(child.wait_with_output().unwrap())
 }
 
 #[track_caller]
@@ -105,7 +103,7 @@ fn every_kind_of_thing_can_be_listed_after_the_first_user_is_made() {
 
 #[test]
 fn completions_name_the_commands() {
-    let output = Command::new(env!("CARGO_BIN_EXE_braidmq")).args(["completions", "bash"]).output();
+    let output = braidmq().args(["completions", "bash"]).output();
     assert!(String::from_utf8(output.unwrap().stdout).unwrap().contains("dead-letters"));
 }
 

@@ -11,7 +11,7 @@ pub use lapin::types::{AMQPValue, FieldTable};
 pub use lapin::{BasicProperties, Confirmation, Consumer};
 use lapin::{Channel, Connection, ConnectionProperties, ErrorKind, Event, ExchangeKind};
 
-use crate::harness::{Broker, PATIENCE};
+use crate::harness::{Broker, WHOLE_TEST};
 
 /// A time to live or a delay that no test outlasts.
 pub const HOUR_MS: i32 = 3_600_000;
@@ -20,13 +20,18 @@ pub type Fields<'a> = &'a [(&'a str, AMQPValue)];
 
 /// Runs a test with a new broker and a client of it, and fails it if it hangs.
 pub fn run(test: impl AsyncFnOnce(&mut Broker, Client)) {
-    let mut broker = Broker::start();
+    run_on(Broker::start(), test);
+}
+
+pub fn run_on(mut broker: Broker, test: impl AsyncFnOnce(&mut Broker, Client)) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let test = async {
         let client = Client::connect(&broker).await;
         test(&mut broker, client).await;
     };
-    runtime.block_on(async { tokio::time::timeout(PATIENCE, test).await }).expect("the test ends");
+    runtime
+        .block_on(async { tokio::time::timeout(WHOLE_TEST, test).await })
+        .expect("the test ends");
 }
 
 pub struct Client {

@@ -2,7 +2,7 @@
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
@@ -73,7 +73,7 @@ fn a_stopping_broker_tells_its_clients() {
         client.queue("q", &[]).await;
         let mut consumer = client.consume("q", &[]).await;
         // The client must go on running while the broker stops, to answer its close.
-        kill_process(Pid::from_raw(broker.pid() as i32).unwrap(), Signal::TERM).unwrap();
+        broker.notify(Signal::TERM);
         assert_error(&consumer.next().await.unwrap().unwrap_err(), 320, "shutdown");
     });
 }

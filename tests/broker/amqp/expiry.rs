@@ -1,6 +1,7 @@
 //! Messages and queues with a time to live.
 
 use super::client::*;
+use crate::harness::Broker;
 
 #[test]
 fn the_shorter_of_a_queues_and_a_messages_time_to_live_holds() {
@@ -67,7 +68,7 @@ fn a_held_message_expires_only_once_it_is_returned() {
 
 #[test]
 fn a_queue_expires_only_while_it_is_unused() {
-    run(async |_, mut client| {
+    run_on(Broker::start_unsynced(), async |_, mut client| {
         client.queue("q", &[("x-expires", 1000.into())]).await;
         let consumer = client.consume("q", &[]).await;
         sleep_ms(1300).await;

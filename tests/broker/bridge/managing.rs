@@ -175,6 +175,7 @@ fn a_file_makes_changes_and_deletes_bridges() {
     write("out = { subjects = ['t'], to_queue = 'first' }");
     let near = Broker::start_with(&arguments);
     let api = Api::of(&near);
+    await_status(&api, "/state", "running");
     publish(&near, "t", numbers(0..1));
     await_status(&api, "/out/forwarded", 1);
     assert_eq!(waiting(&root, "first"), json!(["0"]));

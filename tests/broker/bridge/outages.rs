@@ -67,7 +67,8 @@ fn a_standby_takes_over() {
 
 #[test]
 fn a_pause_or_a_stop_sends_nothing_twice() {
-    let mut pair = Pair::start();
+    // A bridge that ends waits only a second for its last confirms.
+    let mut pair = Pair::with_far(Broker::start_unsynced());
     pair.bridge(Over::Amqp, json!({ "out": subjects("t") }));
     let mut reader = Client::subscriber(&pair.far, "t", 1);
     publish(&pair.near, "t", numbers(0..500));

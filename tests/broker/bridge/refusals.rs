@@ -109,7 +109,8 @@ fn a_limit_that_closes_the_channel_is_waited_for() {
     far.put(limit, json!({ "value": 1, "excess": "refuse" })).is(204);
     publish(&pair.near, "t", vec!["x".repeat(100); 5]);
     await_error(&pair.api, "max-byte-rate");
-    await_status(&pair.api, "/connects", 4);
+    let connects = || pair.api.read(BRIDGE)["status"]["connects"].as_u64().unwrap();
+    wait_until("it has tried four times", || connects() >= 4);
     far.delete(limit).is(204);
     assert_eq!(await_status(&pair.api, "/out/lag", 0)["out"]["forwarded"], 5);
     dead_letters(&pair.api, 0);

@@ -46,7 +46,11 @@ pub struct Pair {
 
 impl Pair {
     pub fn start() -> Self {
-        let (near, far) = (Broker::start(), Broker::start());
+        Self::with_far(Broker::start())
+    }
+
+    pub fn with_far(far: Broker) -> Self {
+        let near = Broker::start();
         Self { api: Api::of(&near), near, far }
     }
 

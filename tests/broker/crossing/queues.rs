@@ -81,20 +81,22 @@ fn devices_join_consumer_groups_of_a_stream() {
 #[test]
 fn a_delayed_message_is_routed_when_it_is_due_also_after_a_crash() {
     let mut broker = Broker::start();
+    let (mut device, backend) = (Client::resume(&broker, "device"), Backend::connect(&broker));
     let began = Instant::now();
-    let mut device = Client::connect(&broker, "device");
-    device.publish("$delayed/5/t", "topic", 1);
     let mut publish = message("t", "property", 1);
     publish.properties.user_properties = vec![property("x-delay", "5000")];
-    device.publish_with(publish);
+    device.publish_all([message("$delayed/5/t", "topic", 1), publish]);
     let delayed = headers(&[("x-delay", AMQPValue::LongInt(5_000))]);
-    Backend::connect(&broker).publish_with("t", "header", delayed);
+    backend.publish_with("t", "header", delayed);
+    // The routes come after the messages, but before a restart that may outlast the delay.
+    device.subscribe("t", 1);
+    backend.bind("t", "t");
     broker.kill();
     broker.restart();
 
-    let mut device = Client::subscriber(&broker, "t", 1);
+    let mut device = Client::resume(&broker, "device");
     let backend = Backend::connect(&broker);
-    let mut consumer = backend.subscribe("t");
+    let mut consumer = backend.consume("t");
     for body in ["topic", "property", "header"] {
         assert_eq!(text(&device.take()), body);
         assert!(began.elapsed() >= Duration::from_millis(4_900));

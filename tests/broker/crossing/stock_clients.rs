@@ -7,7 +7,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::amqp::client::*;
-use crate::harness::Broker;
+use crate::harness::{Broker, PATIENCE};
 
 /// The MQTT 5 client `device`, with a lasting session.
 struct Device {
@@ -20,6 +20,7 @@ impl Device {
         let mut options =
             MqttOptions::new("device", broker.mqtt.ip().to_string(), broker.mqtt.port());
         options.set_clean_start(false).set_session_expiry_interval(Some(3600));
+        options.set_connection_timeout(PATIENCE.as_secs());
         let (client, events) = AsyncClient::new(options, 10);
         Self { client, events }
     }

@@ -1,20 +1,23 @@
-//! Runs the `braidmq` binary on free loopback ports, with its data in a temporary folder.
+//! Runs the `braidmq` binary on a loopback host of its own, with its data in a temporary folder.
 
 pub mod mqtt;
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::TempDir;
 
 /// How long a test waits for something that must happen. It is no measure of speed.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a whole test may take before it counts as hung.
+pub const WHOLE_TEST: Duration = Duration::from_secs(300);
 
 /// A running broker, which is killed when this is dropped. Its log goes to the test's output.
 pub struct Broker {
@@ -36,6 +39,12 @@ impl Broker {
     /// Starts a broker with the default settings, and waits until it is ready.
     pub fn start() -> Self {
         Self::start_with(&[])
+    }
+
+    /// Starts a broker that waits for no sync, for a test whose steps must beat a timer of the
+    /// broker's. On a busy disk one sync can take seconds.
+    pub fn start_unsynced() -> Self {
+        Self::start_with(&["--durability", "async"])
     }
 
     /// Starts a broker with more arguments for `braidmq serve`.
@@ -81,10 +90,15 @@ impl Broker {
         self.process.child.wait().unwrap()
     }
 
-    /// Sends a signal.
+    /// Sends a signal. After SIGSTOP it waits until every thread has stopped.
     pub fn notify(&mut self, signal: Signal) {
         assert!(self.is_running(), "the broker had ended already");
-        kill_process(Pid::from_child(&self.process.child), signal).unwrap();
+        let pid = Pid::from_child(&self.process.child);
+        kill_process(pid, signal).unwrap();
+        if signal == Signal::STOP {
+            let until = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            waitid(WaitId::Pid(pid), until).unwrap();
+        }
     }
 
     /// Whether the process is alive.
@@ -130,14 +144,37 @@ impl Broker {
 
 const USUAL_LISTENERS: [&str; 4] = ["mqtt", "amqp", "native", "http"];
 
+/// The binary.
+pub fn braidmq() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_braidmq"))
+}
+
+/// What a command has printed, followed by its complaint if it has failed.
+pub fn outcome(output: Output) -> Result<String, String> {
+    let [out, error] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    if output.status.success() { Ok(out) } else { Err(out + &error) }
+}
+
+/// Any port of a loopback host that no other test has. So a client that goes on dialling a dead
+/// broker reaches no other, and nobody takes a port that a broker has given up.
+pub fn unused_address() -> SocketAddr {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    // Only Linux has more than one loopback host.
+    if cfg!(not(target_os = "linux")) {
+        return (Ipv4Addr::LOCALHOST, 0).into();
+    }
+    let [high, low] = NEXT.fetch_add(1, Ordering::Relaxed).to_be_bytes();
+    ([127, (std::process::id() % 254) as u8 + 1, high, low], 0).into()
+}
+
 /// `braidmq serve`, with a free port for each usual listener that `arguments` does not place.
 pub fn serve_command(data_dir: &Path, arguments: &[impl AsRef<str>]) -> Command {
     let arguments: Vec<_> = arguments.iter().map(AsRef::as_ref).collect();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_braidmq"));
+    let (mut command, address) = (braidmq(), unused_address().to_string());
     command.arg("serve").arg("--data-dir").arg(data_dir).args(&arguments);
     for flag in USUAL_LISTENERS.map(|listener| format!("--{listener}")) {
         if !arguments.contains(&flag.as_str()) {
-            command.args([&flag, "127.0.0.1:0"]);
+            command.args([&flag, &address]);
         }
     }
     command

@@ -75,6 +75,11 @@ pub fn socket(address: SocketAddr) -> TcpStream {
     socket
 }
 
+/// Without this, `rumqttc` gives up on a CONNACK or a write after five seconds.
+pub fn be_patient(events: &mut rumqttc::EventLoop) {
+    events.network_options.set_connection_timeout(PATIENCE.as_secs());
+}
+
 /// The next packet that is no PUBLISH, which must be of the given type.
 macro_rules! answer {
     ($client:expr, $type:ident) => {

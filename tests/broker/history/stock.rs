@@ -10,6 +10,7 @@ use rumqttc::{AsyncClient, Event, EventLoop, Incoming, MqttOptions, QoS};
 
 use super::{Books, Ended, Fate, Lost, PARTS, Publisher, QUEUE, Reader};
 use crate::amqp::client::{BasicConsumeOptions, Client, plain};
+use crate::harness::mqtt::be_patient;
 
 /// The session of the MQTT reader, which must have subscribed before.
 pub const SUBSCRIBER: &str = "subscriber";
@@ -20,7 +21,9 @@ const PREFETCH: u16 = 64;
 pub fn mqtt_client(address: SocketAddr, client_id: &str, clean: bool) -> (AsyncClient, EventLoop) {
     let mut options = MqttOptions::new(client_id, address.ip().to_string(), address.port());
     options.set_clean_session(clean).set_manual_acks(true);
-    AsyncClient::new(options, u16::MAX.into())
+    let (client, mut events) = AsyncClient::new(options, u16::MAX.into());
+    be_patient(&mut events);
+    (client, events)
 }
 
 pub async fn next_packet(events: &mut EventLoop) -> Result<Incoming, Lost> {

@@ -1,12 +1,10 @@
 //! Setting, listing, exporting and importing limits.
 
-use std::process::Command;
-
 use serde_json::json;
 
 use super::rig::*;
 use crate::admin::http::Api;
-use crate::harness::Broker;
+use crate::harness::{Broker, braidmq, outcome};
 
 #[test]
 fn limits_have_rabbitmqs_fields_outlast_a_crash_and_go_with_their_bearer() {
@@ -101,11 +99,9 @@ fn rabbitmqs_limits_import_after_what_they_would_refuse_and_all_survive_an_expor
 fn the_command_sets_lists_and_clears_limits() {
     let broker = Broker::start();
     let run = |line: &str| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_braidmq"));
+        let mut command = braidmq();
         command.arg("limits").args(line.split(' ')).args(["--http", &broker.http.to_string()]);
-        let output = command.output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-        String::from_utf8(output.stdout).unwrap()
+        outcome(command.output().unwrap()).unwrap()
     };
     run("set max-byte-rate 2KiB --burst 1MB --refuse --on-client *");
     run("set max-queues 10");

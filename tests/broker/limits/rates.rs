@@ -1,7 +1,5 @@
 //! Rate limits as the clients of each protocol meet them.
 
-use std::process::Command;
-
 use braidmq_client::{ErrorKind, Message, ProducerOptions};
 use serde_json::json;
 
@@ -9,7 +7,7 @@ use super::rig::*;
 use crate::admin::http::{Api, assert_has};
 use crate::amqp::client::*;
 use crate::harness::mqtt::{self, Client as Device};
-use crate::harness::{Broker, wait_until};
+use crate::harness::{Broker, braidmq, wait_until};
 
 /// One message of this size uses up a rate of one byte per second for longer than any test.
 const LARGE: &str = match str::from_utf8(&[b'x'; 1000]) {
@@ -130,7 +128,7 @@ fn the_publish_command_says_why_it_waits_and_the_api_waits_its_turn() {
     let api = Api::of(&broker);
     set(&api, "topic-limits/%2F/t/max-byte-rate", json!({ "value": 1 }));
     let log = tempfile::NamedTempFile::new().unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_braidmq"));
+    let mut command = braidmq();
     command.args(["publish", "t", LARGE, "late", "--native", &broker.native.to_string()]);
     let mut child = command.stderr(log.reopen().unwrap()).spawn().unwrap();
     let said = || std::fs::read_to_string(log.path()).unwrap();

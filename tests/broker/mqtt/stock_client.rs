@@ -3,17 +3,18 @@
 use rumqttc::{Connection, Event, Incoming, LastWill, MqttOptions, QoS, v5};
 
 use super::crash;
-use crate::harness::mqtt::{Client, numbers, text};
+use crate::harness::mqtt::{Client, be_patient, numbers, text};
 use crate::harness::{Broker, PATIENCE};
 
 fn options(broker: &Broker, client_id: &str, clean_session: bool) -> MqttOptions {
-    let mut options = MqttOptions::new(client_id, "127.0.0.1", broker.mqtt.port());
+    let mut options = MqttOptions::new(client_id, broker.mqtt.ip().to_string(), broker.mqtt.port());
     options.set_clean_session(clean_session);
     options
 }
 
 /// Runs the client until `pick` wants a packet.
 fn until<T>(connection: &mut Connection, mut pick: impl FnMut(Incoming) -> Option<T>) -> T {
+    be_patient(&mut connection.eventloop);
     loop {
         if let Event::Incoming(packet) = connection.recv_timeout(PATIENCE).unwrap().unwrap()
             && let Some(picked) = pick(packet)
@@ -73,7 +74,8 @@ fn version_5_carries_a_request_with_its_properties() {
     use v5::mqttbytes::v5::PublishProperties;
 
     let broker = Broker::start();
-    let options = v5::MqttOptions::new("c", "127.0.0.1", broker.mqtt.port());
+    let mut options = v5::MqttOptions::new("c", broker.mqtt.ip().to_string(), broker.mqtt.port());
+    options.set_connection_timeout(PATIENCE.as_secs());
     let (client, mut connection) = v5::Client::new(options, 2);
     let properties = PublishProperties {
         response_topic: Some("reply/c".into()),

@@ -130,7 +130,7 @@ async fn mqtt_and_amqp_delays_are_timers_like_any_other() {
 
 #[tokio::test]
 async fn a_delayed_message_is_routed_when_it_is_due() {
-    let rig = Rig::start().await;
+    let rig = Rig::start_unsynced().await;
     rig.send(Message::new("", "open").with_subject("valves/1").with_delay(ms(2000))).await;
     assert_eq!(mqtt::Client::subscriber(&rig.broker, "valves/+", 1).take_texts(1), ["open"]);
 }

@@ -58,7 +58,7 @@ async fn timers_are_listed_by_the_page_and_can_be_cancelled() {
 
 #[tokio::test]
 async fn a_cancelled_message_never_arrives() {
-    let rig = Rig::start().await;
+    let rig = Rig::start_unsynced().await;
     let due = SystemTime::now() + ms(3000);
     let cancelled = rig.send(Message::new("orders", "cancelled").with_delay(due)).await;
     rig.admin.cancel_timer(cancelled.timer().unwrap()).await.unwrap();

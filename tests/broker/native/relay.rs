@@ -8,6 +8,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
+use crate::harness::unused_address;
+
 pub struct Relay {
     pub address: SocketAddr,
     target: watch::Sender<SocketAddr>,
@@ -16,7 +18,7 @@ pub struct Relay {
 
 impl Relay {
     pub async fn to(target: SocketAddr) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let listener = TcpListener::bind(unused_address()).await.unwrap();
         let (address, target) = (listener.local_addr().unwrap(), watch::Sender::new(target));
         let relay = Self { address, target: target.clone(), muted: Arc::default() };
         let muted = relay.muted.clone();

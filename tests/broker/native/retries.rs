@@ -57,9 +57,12 @@ async fn timeouts_and_failures_share_one_counter_that_survives_a_crash() {
     let group =
         rig.group("orders", "g", GroupSettings { lease_ms: 1000, ..retrying(2, &[1]) }).await;
     rig.fill("orders", ["poison"]).await;
-    let mut consumer = rig.join("orders", "g").await;
     let group = rig.admin.update_group(&group, |it| it.lease_ms = 600_000).await.unwrap();
-    assert_eq!((next(&mut consumer).await.failures, group.version), (0, 2));
+    let mut consumer = rig.join("orders", "g").await;
+    let first = next(&mut consumer).await;
+    assert_eq!((first.failures, group.version), (0, 2));
+    // Only this lease runs out, however long the later steps take.
+    first.extend(ms(1));
     let second = next(&mut consumer).await;
     assert_eq!(second.failures, 1);
     second.retry();
@@ -120,7 +123,7 @@ async fn a_reader_can_wait_for_the_first_dead_letter_of_a_group_that_exists() {
 
 #[tokio::test]
 async fn an_extended_lease_outlasts_its_neighbour() {
-    let rig = Rig::start().await;
+    let rig = Rig::start_unsynced().await;
     rig.group("orders", "g", GroupSettings { lease_ms: 2000, ..retrying(1, &[1]) }).await;
     rig.fill("orders", ["extended", "lapsed"]).await;
     let mut consumer = rig.join("orders", "g").await;
@@ -182,7 +185,7 @@ async fn the_rest_of_a_partly_acknowledged_batch_comes_again() {
 
 #[tokio::test]
 async fn a_delivery_that_waits_behind_others_does_not_time_out_but_a_forgotten_one_does() {
-    let rig = Rig::start().await;
+    let rig = Rig::start_unsynced().await;
     rig.group("orders", "g", GroupSettings { lease_ms: 1500, ..retrying(0, &[1]) }).await;
     rig.fill("orders", 0..40).await;
     let mut consumer = rig.join("orders", "g").await;
@@ -193,5 +196,6 @@ async fn a_delivery_that_waits_behind_others_does_not_time_out_but_a_forgotten_o
         delivery.acknowledge();
     }
     consumer.flush().await.unwrap();
+    eventually("one is dead-lettered", async || rig.count(DEAD).await > 0).await;
     assert_eq!(rig.contents(DEAD).await, ["0"]);
 }

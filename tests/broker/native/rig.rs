@@ -24,6 +24,11 @@ impl Rig {
         Self::around(Broker::start()).await
     }
 
+    /// See [`Broker::start_unsynced`].
+    pub async fn start_unsynced() -> Self {
+        Self::around(Broker::start_unsynced()).await
+    }
+
     pub async fn around(broker: Broker) -> Self {
         let client = Client::connect(broker.native).await.unwrap();
         let producer = soon(client.producer(ProducerOptions::default())).await.unwrap();

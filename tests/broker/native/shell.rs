@@ -1,24 +1,22 @@
 //! `braidmq publish` and `braidmq consume`.
 
 use std::io::Write;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use serde_json::json;
 
 use super::rig::Rig;
-use crate::harness::{Broker, wait_until};
+use crate::harness::{Broker, braidmq, outcome, wait_until};
 
 /// Runs `braidmq` with short input and output. Returns what it printed, or else its complaint.
 fn run(broker: &Broker, arguments: &[&str], input: &[u8]) -> Result<String, String> {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_braidmq"));
+    let mut command = braidmq();
     command.args(arguments).args(["--native", &broker.native.to_string()]);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
     child.stdin.take().unwrap().write_all(input).unwrap();
     wait_until("the command ends", || child.try_wait().unwrap().is_some());
-    let output = child.wait_with_output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+    outcome(child.wait_with_output().unwrap())
 }
 
 #[tokio::test]

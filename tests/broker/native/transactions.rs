@@ -145,7 +145,7 @@ async fn a_transaction_that_nobody_decides_is_parked_for_an_operator() {
 
 #[tokio::test]
 async fn a_delayed_message_arrives_once_at_the_later_of_its_time_and_the_commit() {
-    let rig = Rig::start().await;
+    let rig = Rig::start_unsynced().await;
     let mut consumer = rig.join("orders", "g").await;
     let (mut transaction, sent_at) = (Transaction::new("7"), Instant::now());
     transaction.send(Message::new("orders", "after its time").with_delay(ms(1500)));

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::rig::*;
 use crate::admin::http::Api;
 use crate::harness::Broker;
-use crate::native::rig::{eventually, ms};
+use crate::native::rig::eventually;
 
 const DEAD_LETTERS: &str = "%DLQ%kitchen%orders";
 
@@ -16,7 +16,10 @@ async fn a_receive_leases_no_more_than_it_asked_for_and_nothing_once_it_is_given
     let broker = Broker::start();
     let (sdk, api) = (Sdk::of(&broker), Api::of(&broker));
     sdk.assert_quiet(simple()).await;
-    tokio::time::timeout(ms(300), sdk.poll(simple())).await.unwrap_err();
+    tokio::select! {
+        polled = sdk.poll(simple()) => panic!("{polled:?}"),
+        () = eventually("it waits", async || api.read(GROUP_PATH)["members"] == 1) => {}
+    }
     eventually("the member leaves", async || api.read(GROUP_PATH)["members"] == 0).await;
     sdk.offer(["a", "b", "c"].map(plain)).await;
     let (_, two) = sdk.poll(ReceiveRequest { batch_size: 2, ..simple() }).await;

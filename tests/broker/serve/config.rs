@@ -2,17 +2,13 @@
 //!
 //! `WRITE_DOCS=1 cargo test --test broker serve::config` rewrites the manual's list of options.
 
-use std::process::Command;
-
-use crate::harness::Broker;
 use crate::harness::mqtt::*;
+use crate::harness::{Broker, braidmq, outcome};
 
 fn config(arguments: &[&str], variables: &[(&str, &str)]) -> Result<String, String> {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_braidmq"));
-    let output = command.arg("config").args(arguments).envs(variables.iter().copied());
-    let output = output.output().unwrap();
-    let [out, error] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-    if output.status.success() { Ok(out) } else { Err(error) }
+    outcome(
+        braidmq().arg("config").args(arguments).envs(variables.iter().copied()).output().unwrap(),
+    )
 }
 
 fn check(file: &str, flags: &[&str], variables: &[(&str, &str)]) -> Result<String, String> {
@@ -116,7 +112,7 @@ fn a_users_text_stays_text_in_the_log_and_a_password_stays_out() {
     for format in ["text", "json"] {
         let flags = ["--log-format", format, "--log-level", "debug", "--proxy-protocol", "amqp"];
         let mut broker = Broker::start_with(&flags);
-        let mut status = Command::new(env!("CARGO_BIN_EXE_braidmq"));
+        let mut status = braidmq();
         status.args(["status", "--http", &broker.http.to_string(), "--user"]);
         status.arg(user).env("BRAIDMQ_PASSWORD", "hunter2");
         assert!(!status.output().unwrap().status.success());

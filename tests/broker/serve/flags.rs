@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use crate::harness::mqtt::*;
-use crate::harness::{Broker, PATIENCE, serve_command};
+use crate::harness::{Broker, PATIENCE, braidmq, serve_command};
 
 /// Asserts that `command` fails with one line and opens no port, and that the line has `words`.
 fn assert_fails(mut command: Command, words: &[&str]) {
@@ -29,7 +29,7 @@ fn assert_cannot_use(data_dir: &Path) {
 
 #[test]
 fn the_help_shows_the_default_folder_and_ports() {
-    let output = Command::new(env!("CARGO_BIN_EXE_braidmq")).args(["serve", "-h"]).output();
+    let output = braidmq().args(["serve", "-h"]).output();
     let help = String::from_utf8(output.unwrap().stdout).unwrap();
     assert!(help.contains("[default: braidmq-data]"), "{help}");
     for (flag, port) in [("mqtt", 1883), ("amqp", 5672), ("native", 8081), ("http", 15672)] {

@@ -101,7 +101,7 @@ fn a_new_limit_on_bytes_counts_what_waits_already_also_after_a_crash() {
 
 #[test]
 fn a_consumer_timeout_that_is_removed_spares_the_deliveries_that_are_out() {
-    run(async |broker, client| {
+    run_on(Broker::start_unsynced(), async |broker, client| {
         let api = Api::of(broker);
         client.queue("q", &[]).await;
         client.send("q", "a").await;

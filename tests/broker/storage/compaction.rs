@@ -31,6 +31,9 @@ fn stuck_retained_and_delayed_messages_pin_no_segment() {
                 client.ack(&client.take("busy").await).await;
             }
         }
+        // Its answer waits for the last acknowledgement to be on disk.
+        client.queue("synced", &[]).await;
+
         // The active segment, a spare and the reserve are left.
         let folder = broker.data_dir();
         wait_until("the folder shrinks", || {

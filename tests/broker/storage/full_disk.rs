@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::tools::padded;
 use crate::amqp::client::*;
 use crate::harness::mqtt::{self, answer};
-use crate::harness::{Broker, PATIENCE, wait_until};
+use crate::harness::{Broker, WHOLE_TEST, wait_until};
 
 const BODY_BYTES: usize = 64 << 10;
 const MOUNT: &str = r#"mkdir "$1" && mount -t tmpfs -o size=48m tmpfs "$1" && log=$2 && shift 2 &&
@@ -47,7 +47,7 @@ impl Cramped {
         });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let mut cramped = Self { broker, log };
-        let ended = runtime.block_on(async { timeout(PATIENCE, test(&mut cramped)).await });
+        let ended = runtime.block_on(async { timeout(WHOLE_TEST, test(&mut cramped)).await });
         assert!(ended.is_ok() && cramped.broker.is_running(), "{}", cramped.logged());
     }
 

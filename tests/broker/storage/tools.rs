@@ -4,15 +4,16 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use serde_json::Value;
+
+use crate::harness;
 
 /// Runs `braidmq`, asserts its exit code, and returns all that it printed.
 #[track_caller]
 pub fn braidmq(arguments: &[&str], data_dir: &Path, code: i32) -> String {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_braidmq"));
-    let output = command.args(arguments).arg("--data-dir").arg(data_dir).output().unwrap();
+    let output =
+        harness::braidmq().args(arguments).arg("--data-dir").arg(data_dir).output().unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     assert_eq!(output.status.code(), Some(code), "{text}");
     text

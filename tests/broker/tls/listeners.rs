@@ -9,8 +9,8 @@ use rustls::HandshakeKind;
 use tungstenite::{ClientRequestBuilder, Message as Frame};
 
 use super::rig::*;
-use crate::harness::mqtt::{Client, assert_serves, bytes, clean, socket};
-use crate::harness::{PATIENCE, Process};
+use crate::harness::mqtt::{Client, assert_serves, be_patient, bytes, clean, socket};
+use crate::harness::{PATIENCE, Process, braidmq};
 
 fn body(length: usize) -> Vec<u8> {
     let mut body = vec![0; length];
@@ -28,6 +28,7 @@ fn rumqttc_carries_messages_of_any_size_in_both_versions_of_tls() {
         let config = TlsConfiguration::Rustls(authority.config_for(&[version], None));
         options.set_transport(Transport::Tls(config)).set_max_packet_size(1 << 22, 1 << 22);
         let (client, mut connection) = rumqttc::Client::new(options, 10);
+        be_patient(&mut connection.eventloop);
         client.subscribe("t", QoS::AtLeastOnce).unwrap();
         for size in sizes {
             client.publish("t", QoS::AtLeastOnce, false, body(size)).unwrap();
@@ -115,7 +116,7 @@ fn the_commands_trust_a_given_authority_and_no_other() {
         let error = authority.run(&format!("{line} --tls-ca other.crt")).unwrap_err();
         assert!(error.contains("UnknownIssuer"), "{error}");
     }
-    let mut status = std::process::Command::new(env!("CARGO_BIN_EXE_braidmq"));
+    let mut status = braidmq();
     status.args(["status", "--tls", "--http", &http.to_string()]);
     assert!(
         status.env("SSL_CERT_FILE", authority.path("ca.crt")).output().unwrap().status.success()
@@ -172,7 +173,7 @@ fn a_broker_runs_with_any_listeners_off() {
     let authority = Authority::new();
     let pair = authority.issue(&named("broker"));
     authority.write("both.pem", &format!("\u{feff}{}{}", pair.key, pair.certificate));
-    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_braidmq"));
+    let mut command = braidmq();
     command.args(["serve", "--data-dir", &authority.path("data"), "--http-tls", "127.0.0.1:0"]);
     command.args(["mqtt", "amqp", "native", "http"].map(|listener| format!("--{listener}=off")));
     command.args(["--tls-cert", &authority.path("both.pem")]);

@@ -1,6 +1,6 @@
 //! New certificates under a running broker.
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
@@ -17,14 +17,10 @@ fn assert_shows(authority: &Authority, broker: &Broker, pair: &Pair) {
     }
 }
 
-fn hang_up(broker: &Broker) {
-    kill_process(Pid::from_raw(broker.pid() as i32).unwrap(), Signal::HUP).unwrap();
-}
-
 #[test]
 fn new_files_are_taken_up_and_bad_ones_are_not_and_nobody_is_dropped() {
     let authority = Authority::new();
-    let broker = authority.broker(&[]);
+    let mut broker = authority.broker(&[]);
     let mut connected = authority.stream(broker.address("mqtt-tls"), None);
     assert_eq!(connack(&mut connected, clean("c")).unwrap(), 0);
 
@@ -34,7 +30,7 @@ fn new_files_are_taken_up_and_bad_ones_are_not_and_nobody_is_dropped() {
     assert_shows(&authority, &broker, &renewed);
 
     // Nothing has changed, so only the signal can cause this.
-    hang_up(&broker);
+    broker.notify(Signal::HUP);
     wait_until("it reloads", || broker.log().matches("reloaded").count() == 2);
 
     let Pair { certificate, .. } = authority.issue(&named("half"));
@@ -44,7 +40,7 @@ fn new_files_are_taken_up_and_bad_ones_are_not_and_nobody_is_dropped() {
         (authority.issue(&expired(named("old"))), "expired"),
     ] {
         authority.install("broker", &pair);
-        hang_up(&broker);
+        broker.notify(Signal::HUP);
         broker.wait_for_log(cause);
         assert_shows(&authority, &broker, &renewed);
     }
@@ -55,14 +51,13 @@ fn new_files_are_taken_up_and_bad_ones_are_not_and_nobody_is_dropped() {
 fn a_new_client_authority_takes_the_place_of_the_old() {
     let (authority, other) = (Authority::new(), Authority::new());
     let flags = ["--tls-client-ca", &other.path("ca.crt"), "--tls-require-client-cert", "true"];
-    let broker = authority.broker(&flags);
+    let mut broker = authority.broker(&flags);
     let pairs = [&other, &authority].map(|issuer| issuer.issue(&named("c")));
-    let gets_in = |pair| {
-        connack(&mut authority.stream(broker.address("mqtt-tls"), Some(pair)), clean("")).is_ok()
-    };
+    let address = broker.address("mqtt-tls");
+    let gets_in = |pair| connack(&mut authority.stream(address, Some(pair)), clean("")).is_ok();
     assert_eq!(pairs.each_ref().map(gets_in), [true, false]);
     std::fs::rename(authority.path("ca.crt"), other.path("ca.crt")).unwrap();
-    hang_up(&broker);
+    broker.notify(Signal::HUP);
     broker.wait_for_log("reloaded");
     assert_eq!(pairs.each_ref().map(gets_in), [false, true]);
 }

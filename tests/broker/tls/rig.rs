@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::process::Command;
+
 use std::sync::Arc;
 
 use braidmq_client::{ClientOptions, Tls};
@@ -14,8 +14,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use tempfile::TempDir;
 
-use crate::harness::Broker;
 use crate::harness::mqtt::{bytes, socket};
+use crate::harness::{Broker, braidmq, outcome};
 
 pub const LISTENERS: [&str; 5] = ["mqtt-tls", "mqtt-wss", "amqp-tls", "native-tls", "http-tls"];
 
@@ -80,7 +80,9 @@ impl Authority {
         let files = [("cert", "broker.crt"), ("key", "broker.key")];
         let files = files.map(|(flag, file)| format!("--tls-{flag}={}", self.path(file)));
         let flags = listeners.iter().chain(&files).map(String::as_str);
-        Broker::start_with(&Vec::from_iter(flags.chain(more.iter().copied())))
+        // These may share their ports with TLS, and the certificate names only this host.
+        let plain = ["--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"];
+        Broker::start_with(&Vec::from_iter(flags.chain(plain).chain(more.iter().copied())))
     }
 
     pub fn broker(&self, more: &[&str]) -> Broker {
@@ -148,10 +150,7 @@ impl Authority {
 
     /// Runs `braidmq` in the authority's folder, and returns its output or its error.
     pub fn run(&self, line: &str) -> Result<String, String> {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_braidmq"));
-        let output = command.args(line.split(' ')).current_dir(&self.folder).output().unwrap();
-        let [out, error] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-        if output.status.success() { Ok(out) } else { Err(out + &error) }
+        outcome(braidmq().args(line.split(' ')).current_dir(&self.folder).output().unwrap())
     }
 }
 
