@@ -64,14 +64,16 @@ async fn subscribe(address: SocketAddr, history: &History) -> Ended {
     pending().await
 }
 
-/// Runs `load` until `done` holds, and tells whether that came in time.
+/// Runs `load` until `done` holds, which is asked after each `pause`, and tells whether that came in
+/// time.
 async fn run_until<T>(
     load: impl Future<Output = Result<T, Lost>>,
+    pause: Duration,
     mut done: impl FnMut() -> bool,
 ) -> bool {
     let watch = async {
         while !done() {
-            tokio::time::sleep(Duration::from_millis(1)).await;
+            tokio::time::sleep(pause).await;
         }
     };
     tokio::select! {
@@ -98,7 +100,7 @@ async fn crash_under_load(broker: &mut Broker, history: &History, rng: &mut Rng)
             subscribe(address, history)
         )
     };
-    let killed = run_until(load, || {
+    let killed = run_until(load, Duration::from_millis(1), || {
         let is_due =
             history.acknowledged().iter().zip(targets).all(|(&count, target)| count >= target);
         if is_due {
@@ -113,7 +115,9 @@ async fn crash_under_load(broker: &mut Broker, history: &History, rng: &mut Rng)
 
 async fn check_nothing_is_lost(broker: &Broker, history: &History) {
     let url = broker.amqp_url();
-    run_until(consume(broker.mqtt, &url, &history.books), || history.missing().is_none()).await;
+    // Each look goes through every message, on the consumers' own thread.
+    let (load, pause) = (consume(broker.mqtt, &url, &history.books), Duration::from_millis(200));
+    run_until(load, pause, || history.missing().is_none()).await;
     assert_eq!(history.books.breach().or(history.missing()), None);
 
     let client = Client::connect(broker).await;
