@@ -3,6 +3,7 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
 RUN cargo build --release --locked --bin braidmq && strip target/release/braidmq
+RUN packaging/licences.py >dependency-licences
 
 FROM debian:bookworm-slim
 RUN apt-get update \
@@ -12,6 +13,7 @@ RUN apt-get update \
     && useradd --uid 10001 --gid braidmq --home-dir /var/lib/braidmq --shell /usr/sbin/nologin braidmq \
     && install -d -o braidmq -g braidmq -m 0700 /var/lib/braidmq
 COPY --from=build /source/target/release/braidmq /usr/local/bin/
+COPY --from=build /source/LICENSE /source/dependency-licences /usr/share/doc/braidmq/
 COPY packaging/docker/braidmq.toml /etc/braidmq/
 ENV BRAIDMQ_CONFIG=/etc/braidmq/braidmq.toml
 
