@@ -12,7 +12,7 @@ pub struct Options {
     pub segment_bytes: usize,
     /// How many dead segment files a busy log keeps for reuse.
     pub spare_segments: usize,
-    /// The size of one buffer of the log, and of one read from it.
+    /// The size of one buffer of the log. One read from it has half as much.
     pub buffer_bytes: usize,
     /// How much of the committed log stays in memory for readers that keep up.
     pub tail_bytes: usize,

@@ -81,6 +81,8 @@ pub struct Keeper {
     surveyed: u64,
     /// The segments in which compaction has met damage.
     spoiled: BTreeSet<u64>,
+    /// How many spare segments stay. The others go when there is nothing else to do.
+    kept_spares: usize,
     outcome: Outcome,
 }
 
@@ -95,6 +97,7 @@ impl Keeper {
         let file = PageFile::unused_number(&folder, PageFile::State)?;
         Ok(Self {
             segments,
+            kept_spares: options.spare_segments,
             options,
             waiting: VecDeque::new(),
             merging: None,
@@ -131,7 +134,7 @@ impl Keeper {
             // The writer tries again when it needs the file, and room may be free by then.
             Chore::PrepareSpare => unless_full(self.segments.prepare_spare())?,
             Chore::Rest if self.folder.is_being_copied() => {}
-            Chore::Rest => self.segments.recycle(1)?,
+            Chore::Rest => self.recycle(1)?,
         }
         Ok(())
     }
@@ -236,13 +239,30 @@ impl Keeper {
         let mut files = PageFiles::new(self.folder.clone());
         self.outcome.unfinished = !older.page_files.is_subset(&self.latest.page_files)
             || !sparse_files(&self.latest.leaves, &mut files, &self.options)?.is_empty();
-        self.segments.recycle(self.options.spare_segments)?;
+        self.recycle(self.options.spare_segments)?;
         // A broker that holds little keeps a small folder.
         if self.segments.used_and_unused_bytes(0).0 > self.segments.usual_bytes {
             let bytes = self.segments.usual_bytes / 4 + self.outcome.state_bytes();
             unless_full(self.segments.keep_reserve(bytes))?;
         }
         Ok(())
+    }
+
+    /// Makes spares of the dead segments, of which `kept` are to stay.
+    fn recycle(&mut self, kept: usize) -> Result {
+        self.kept_spares = kept;
+        self.segments.recycle(usize::MAX)
+    }
+
+    /// Removes one spare if there are too many, and tells whether it did. Each takes several syncs,
+    /// and a drained backlog may leave thousands.
+    fn remove_spare(&self) -> Result<bool> {
+        let spares =
+            (self.segments.used_and_unused_bytes(0).1 / self.segments.usual_bytes) as usize;
+        if spares <= self.kept_spares || self.folder.is_being_copied() {
+            return Ok(false);
+        }
+        self.segments.recycle(spares - 1).map(|()| true)
     }
 
     fn scrub(&mut self, pins: &Pins) -> Result {
@@ -259,7 +279,7 @@ impl Keeper {
 
     fn begin_survey(&mut self, pins: Pins, outbox: &Outbox) -> Result<Option<Stage>> {
         if !self.folder.is_being_copied() {
-            self.segments.recycle(self.options.spare_segments)?;
+            self.recycle(self.options.spare_segments)?;
         }
         let budget = self.options.page_file_bytes as u64 / 4;
         let moved = sparse_pages(&pins, self.next_page.file, budget, &self.folder)?;
@@ -325,7 +345,7 @@ impl Worker for Keeper {
                 merged => return merged.map(|stage| self.stage = stage).map(|()| true),
             }
         }
-        let Some(stage) = self.stage.take() else { return Ok(false) };
+        let Some(stage) = self.stage.take() else { return self.remove_spare() };
         self.stage = self.advance(stage, outbox)?;
         if self.stage.is_none() {
             outbox.send(Report::Checkpointed(self.outcome));

@@ -93,6 +93,7 @@ fn the_settled_entries_behind_a_stuck_one_pin_nothing() {
         toy.checkpoint_with(&[1..150, 151..300]);
         toy.store.drain().unwrap();
     }
+    toy.settle().unwrap();
     assert!(bytes_in(&disk, "segment-").len() <= 2 + Options::tiny().spare_segments);
     let mut toy = Toy::on(&disk).unwrap();
     for offset in [0, 150] {

@@ -38,6 +38,25 @@ fn an_idle_store_frees_a_drained_backlog_and_then_rests() {
 }
 
 #[test]
+fn a_drained_backlog_is_freed_a_file_at_a_time_and_no_checkpoint_waits_for_that() {
+    let disk = FaultyDisk::new(1);
+    let segments = || disk.files().keys().filter(|name| name.starts_with("segment-")).count();
+    let mut toy = Toy::on(&disk).unwrap();
+    (0..300).for_each(|_| _ = toy.commit(0, 3000));
+    toy.empty(0);
+    for _ in 0..3 {
+        toy.checkpoint();
+        toy.store.drain().unwrap();
+    }
+    let mut counts = vec![segments()];
+    while toy.store.keeper.step() {
+        counts.push(segments());
+    }
+    let kept = 1 + Options::tiny().spare_segments;
+    assert!(counts.len() > 10 && counts.iter().copied().eq((kept..=counts[0]).rev()), "{counts:?}");
+}
+
+#[test]
 fn a_crash_while_a_large_file_is_freed_leaves_it_whole_or_gone() {
     const BYTES: u64 = 20 << 20;
     for calls in 0..8 {
