@@ -26,6 +26,12 @@ impl Replica {
     pub fn apply(&mut self, batch: &Batch) -> Stored {
         let Self { store, state, next_to_spill } = self;
         batch.records(|position, bytes| journal::apply(state, store, position, bytes))?;
+        // Nobody reads here, and each new queue would add to the list for good.
+        while let Some(id) = state.grown.pop() {
+            if let Some(queue) = state.queues.get_mut(id) {
+                queue.grown = false;
+            }
+        }
         store.log.follow(batch.end);
         journal::spill_indexes(state, store, next_to_spill);
         store.poll(&mut Vec::new())
@@ -81,5 +87,45 @@ impl Engine {
     /// Counts QoS 0 messages that another node was too slow to take.
     pub fn count_unsent(&mut self, messages: u64) {
         self.0.counters.count_drops(DropReason::SlowSubscriber, messages);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, mpsc};
+
+    use smallvec::smallvec;
+
+    use super::*;
+    use crate::engine::state::{QueueId, Record, Reference, TopicId, TopicRecord, VhostId};
+    use crate::store::{FIRST, FaultyDisk, Options};
+
+    fn replica() -> Replica {
+        let files = LogFiles::open(Arc::new(FaultyDisk::new(1)), Options::tiny()).unwrap();
+        Replica::open(files, Runner::Manual, Arc::new(|_| Vec::new()), FIRST).unwrap()
+    }
+
+    #[test]
+    fn queues_that_come_and_go_leave_nothing_on_a_follower() {
+        let (sender, batches) = mpsc::channel();
+        let propose = move |batch| sender.send(batch).unwrap();
+        let mut leader = replica().lead(Settings::default(), Timestamp(1), propose).unwrap();
+        for _ in 0..10 {
+            let records = [
+                Record::Topic(TopicRecord::AddQueue(
+                    VhostId::default(),
+                    "q".into(),
+                    Box::default(),
+                )),
+                Record::Enqueue(Reference::default(), smallvec![QueueId::default()]),
+                Record::Topic(TopicRecord::Remove(TopicId::default())),
+            ];
+            records.into_iter().try_for_each(|record| leader.0.write(record)).unwrap();
+            leader.0.seal().unwrap();
+        }
+        let mut follower = replica();
+        batches.try_iter().try_for_each(|batch| follower.apply(&batch)).unwrap();
+        assert_eq!(follower.store.log.end(), leader.0.store.log.end());
+        assert_eq!(follower.state.grown, []);
     }
 }
