@@ -14,7 +14,7 @@ pub use self::dispatch::Taken;
 pub use self::leases::{Ending, Lease};
 use super::answer::Caller;
 use super::outbox::AT_ONCE;
-use super::state::{GroupId, MemberId, Presence, Record, SubscriptionId, TopicRecord};
+use super::state::{GroupId, MemberId, Presence, SubscriptionId};
 use super::{Core, Stored};
 
 /// One taker of a group's messages. It outlives its consumer while it holds leases.
@@ -109,7 +109,7 @@ impl Core {
                 .work()
                 .is_some_and(|work| work.settings.auto_delete) =>
             {
-                self.write(Record::Topic(TopicRecord::Remove(topic)))?;
+                self.drop_queue(topic)?;
             }
             None => {}
         }

@@ -3,11 +3,9 @@
 use braidmq_model::{Overflow, Timestamp};
 
 use crate::engine::alarms::Alarm;
-use crate::engine::state::{
-    Death, GroupId, GroupKind, GroupRecord, Record, TopicId, TopicRecord, is_expired,
-};
+use crate::engine::state::{Death, GroupId, GroupKind, GroupRecord, Record, TopicId, is_expired};
 use crate::engine::tasks::Task;
-use crate::engine::{Core, DropReason, Stored, limits};
+use crate::engine::{Core, Stored, limits};
 use crate::store::Entry;
 
 impl Core {
@@ -149,8 +147,7 @@ impl Core {
     fn remove_idle(&mut self, id: GroupId) -> Stored {
         let topic = self.state.groups[id].topic;
         if self.state.topics[topic].work().is_some() {
-            self.counters.count_drops(DropReason::Purged, self.state.backlog(id));
-            return self.write(Record::Topic(TopicRecord::Remove(topic)));
+            return self.drop_queue(topic);
         }
         if let Some(&template) = self.family_of(id).first() {
             self.wake(Task::Group(template));

@@ -233,9 +233,16 @@ impl Core {
         made.sort_unstable();
         for id in made {
             if self.state.topics.get(id).and_then(|topic| topic.work()?.owner) == Some(owner) {
-                self.write(Record::Topic(TopicRecord::Remove(id)))?;
+                self.drop_queue(id)?;
             }
         }
         Ok(())
+    }
+
+    /// Deletes a queue that nobody uses any more, and counts the messages that wait in it.
+    pub fn drop_queue(&mut self, id: TopicId) -> Stored {
+        self.flush_settles()?;
+        self.counters.count_drops(DropReason::Purged, self.occupancy(id).0);
+        self.write(Record::Topic(TopicRecord::Remove(id)))
     }
 }

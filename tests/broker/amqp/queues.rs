@@ -1,6 +1,7 @@
 //! Length limits, priorities and retry ladders.
 
 use super::client::*;
+use crate::admin::http::Api;
 
 #[test]
 fn a_full_queue_drops_its_oldest_by_count_or_by_bytes() {
@@ -81,5 +82,23 @@ fn a_queue_with_a_single_active_consumer_takes_no_exclusive_one() {
         client.queue("q", &[("x-single-active-consumer", true.into())]).await;
         let exclusive = BasicConsumeOptions { exclusive: true, ..Default::default() };
         assert_error(&client.try_consume("q", exclusive, &[]).await.unwrap_err(), 403, "exclusive");
+    });
+}
+
+#[test]
+fn what_waits_in_a_queue_that_ends_by_itself_is_counted_as_purged() {
+    run(async |broker, mut other| {
+        let owner = Client::connect(broker).await;
+        owner.declare("exclusive", QueueDeclareOptions::exclusive(), &[]).await.unwrap();
+        owner.send("exclusive", "a b").await;
+        owner.declare("auto", QueueDeclareOptions::default().auto_delete(), &[]).await.unwrap();
+        owner.send("auto", "delivered c d e").await;
+        owner.prefetch(1).await;
+        let mut consumer = owner.consume("auto", &[]).await;
+        assert_eq!(bodies(&mut consumer, 1).await, ["delivered"]);
+        owner.leave().await;
+        other.await_deletion("exclusive").await;
+        let metrics = Api::of(broker).get("/metrics").text;
+        assert!(metrics.contains("dropped_total{reason=\"purged\"} 5\n"), "{metrics}");
     });
 }
