@@ -55,7 +55,7 @@ impl Inspector<'_> {
     pub fn destination_names(self, scope: &Scope, from: &Cursor) -> Slice<Mention> {
         self.walk((&self.0.state.topics, |vhost| &vhost.topics), scope, from, |id, topic, items| {
             let rank = match &topic.role {
-                Role::Stream(it) if topic.name.starts_with("$dead/") && it.groups.is_empty() => {
+                Role::Stream(it) if topic.holds_dead_letters() && it.groups.is_empty() => {
                     return None;
                 }
                 Role::Filter(_) if scope.user.is_some() => return None,

@@ -141,7 +141,12 @@ impl Topic {
     pub fn is_amqp_stream(&self) -> bool {
         self.stream().is_some_and(|it| it.settings.captures.as_ref().is_some_and(Vec::is_empty))
             && self.queues.len() == 1
-            && !self.name.starts_with("$dead/")
+            && !self.holds_dead_letters()
+    }
+
+    /// Whether it is where a native group's dead letters go.
+    pub fn holds_dead_letters(&self) -> bool {
+        self.name.starts_with("$dead/")
     }
 
     pub fn work(&self) -> Option<&Work> {

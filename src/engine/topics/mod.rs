@@ -163,6 +163,11 @@ impl Core {
                 format!("topic '{name}' has {current} queues, and cannot shrink to {queues}"),
             );
         }
+        // Only those in its first queue would ever be sent back.
+        if usize::from(queues) > current && topic.holds_dead_letters() {
+            let text = format!("topic '{name}' holds dead letters, so it cannot get more queues");
+            return refuse(RefusalKind::Conflict, text);
+        }
         let mut ordered =
             topic.groups().into_iter().filter(|&group| self.state.groups[group].rules.ordered);
         if usize::from(queues) > current && ordered.any(|group| self.lag(group) > 0) {

@@ -73,6 +73,10 @@ impl Core {
                 self.counters.count_drops(DropReason::Retention, lost);
                 self.observe_loss(ProblemKind::Drop, Reader::Topic(id), lost, None);
                 self.write(Record::Topic(TopicRecord::Trim { queue, floor, bytes }))?;
+                if lost > 0 {
+                    // In an ordered group, others may have waited behind what was lost.
+                    self.state.topics[id].groups().into_iter().for_each(|it| self.wake_group(it));
+                }
             }
         }
         match budget {

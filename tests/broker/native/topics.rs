@@ -168,3 +168,31 @@ async fn an_unknown_virtual_host_is_named() {
     refused(client.admin().topics(), ErrorKind::NotFound, "elsewhère").await;
     refused(client.producer(Default::default()), ErrorKind::NotFound, "elsewhère").await;
 }
+
+#[tokio::test]
+async fn an_ordered_key_goes_on_once_retention_takes_the_message_that_held_it_up() {
+    let rig = Rig::start().await;
+    let mut ordered = GroupSettings::default();
+    ordered.set_mode(GroupMode::Ordered);
+    rig.group("orders", "g", ordered).await;
+    for name in ["a1", "a2"] {
+        rig.send(Message::new("orders", name).with_key("a")).await;
+    }
+    let mut consumer = rig.join("orders", "g").await;
+    let _held = next(&mut consumer).await;
+    let settings = TopicSettings { retention_bytes: 2, drop_unread: true, ..queues(1) };
+    rig.admin.put_topic("orders", settings).await.unwrap();
+    assert_eq!(take(&mut consumer, 1).await, ["a2"]);
+}
+
+#[tokio::test]
+async fn a_topic_of_dead_letters_keeps_the_one_queue_that_is_sent_back() {
+    let rig = Rig::start().await;
+    rig.fill("orders", ["bad"]).await;
+    let mut consumer = rig.join("orders", "g").await;
+    next(&mut consumer).await.reject();
+    eventually("it is dead-lettered", async || rig.count("$dead/orders/g").await == 1).await;
+    let growth = rig.admin.put_topic("$dead/orders/g", queues(2));
+    refused(growth, ErrorKind::Conflict, "dead letters").await;
+    rig.admin.put_topic("$dead/orders/g", queues(1)).await.unwrap();
+}
