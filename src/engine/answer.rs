@@ -40,6 +40,10 @@ pub fn refuse<T>(kind: RefusalKind, text: impl Into<String>) -> Refusable<T> {
     Err(Refusal::new(kind, text).into())
 }
 
+pub fn invalid(text: String) -> Refusal {
+    Refusal::new(RefusalKind::Invalid, text)
+}
+
 /// Parts the two faults, for a caller that goes on after a refusal.
 #[inline]
 pub fn tolerate<T>(result: Refusable<T>) -> Result<Result<T, Refusal>, StoreError> {

@@ -8,22 +8,18 @@ use std::sync::Arc;
 use braidmq_model::limits::DELAY_MS;
 use braidmq_model::{
     ADMINISTRATOR, Binding, BridgeRequest, ConnectionId, Destination, GroupName, GroupSettings,
-    NewBridge, QueueSettings, Refusal, RefusalKind, Reply, Retention, Start, TopicRequest,
-    TopicSettings, TopologyRequest,
+    NewBridge, QueueSettings, RefusalKind, Reply, Retention, Start, TopicRequest, TopicSettings,
+    TopologyRequest,
 };
 use serde_json::{Value, json};
 
-use super::answer::{Answer, Caller, Refusable, refuse};
+use super::answer::{Answer, Caller, Refusable, invalid, refuse};
 use super::state::{Name, Record, TopicId, TopicRecord, VhostId};
 use super::{Core, limits};
 use crate::bridge::{self, Definition, Leg, StoredBridge, Target};
 
 /// How many subjects that `in` no longer reads are still withdrawn at the other broker.
 const RETIRED_SUBJECTS: usize = 256;
-
-fn invalid(text: String) -> Refusal {
-    Refusal::new(RefusalKind::Invalid, text)
-}
 
 /// The bindings of a bridge's own queue.
 pub fn bindings(name: &str, definition: &Definition) -> Vec<Binding> {

@@ -52,6 +52,10 @@ impl DropReason {
         (Self::MemoryFull, "memory_full"),
         (Self::OverLimit, "over_limit"),
     ];
+
+    pub(super) fn name(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
 }
 
 /// Totals since the start.

@@ -33,7 +33,8 @@ pub const FOUND_BYTES: usize = 16 << 20;
 /// The most dead letters that one request sends back.
 pub const REDRIVEN: u64 = 100_000;
 
-/// The most messages in one transaction. Its acknowledgements count among the [`LEASES`].
+/// The most messages in one transaction, and the most that a prepared one acknowledges. What a
+/// channel has staged of acknowledgements counts among its [`LEASES`].
 pub const TRANSACTION_ITEMS: usize = 100_000;
 /// The most memory that one transaction's headers may take.
 pub const TRANSACTION_BYTES: usize = 128 << 20;

@@ -10,7 +10,7 @@ use braidmq_model::{
 use serde_json::{Value, json};
 
 use crate::access::{Identity, check_rule, password};
-use crate::engine::answer::{Answer, Caller, Refusable, refuse};
+use crate::engine::answer::{Answer, Caller, Refusable, invalid, refuse};
 use crate::engine::audit::{Actor, Deed};
 use crate::engine::connections::Connection;
 use crate::engine::outbox::OPEN_BATCH;
@@ -126,7 +126,7 @@ impl Core {
     }
 
     fn vhosts_seen_by(&self, user: Option<&User>) -> Vec<String> {
-        let limited = user.filter(|user| !user.is_administrator() && !user.has_tag("monitoring"));
+        let limited = user.filter(|user| !user.monitors());
         let enters = |user: &User, id: VhostId| {
             user.grants.get(&id).is_some_and(|it| it.permissions.is_some())
         };
@@ -267,13 +267,9 @@ fn belongs_to(connection: &Connection, user: &str) -> bool {
     connection.visitor.identity.as_ref().is_some_and(|identity| *identity.user == *user)
 }
 
-fn invalid(text: String) -> Refusal {
-    Refusal::new(RefusalKind::Invalid, text)
-}
-
 pub fn check_name(kind: &str, name: &str) -> Result<(), String> {
     if !(1..=NAME_BYTES).contains(&name.len()) {
-        Err(format!("a {kind}'s name has 1 to {NAME_BYTES} bytes"))
+        Err(format!("the {kind} name must have 1 to {NAME_BYTES} bytes"))
     } else if name.contains(char::is_control) {
         Err(format!("the {kind} name {name:?} has a control character"))
     } else {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use braidmq_model::{Connect, ConnectionId, Message, Refusal, RefusalKind};
+use braidmq_model::{Connect, ConnectionId, Message, RefusalKind};
 
 use super::guard::may_subscribe;
 use crate::access::{Action, Identity, Rights};
@@ -35,12 +35,10 @@ impl Core {
         vhost: &str,
         connect: Option<&Connect>,
     ) -> Refusable<VhostId> {
-        let found = self.state.vhost_named(vhost);
         if self.state.is_open() {
-            let missing =
-                || Refusal::new(RefusalKind::NotFound, format!("vhost '{vhost}' not found"));
-            return Ok(found.ok_or_else(missing)?);
+            return Ok(self.vhost(vhost)?);
         }
+        let found = self.state.vhost_named(vhost);
         let identity = self.identity_of(id)?;
         let client_id = connect.map_or("", |connect| &connect.client_id);
         let rights = found.and_then(|found| self.rights_of(&identity, found, client_id).ok());

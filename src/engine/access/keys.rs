@@ -5,7 +5,7 @@ use braidmq_model::{AccessKey, ConnectionId, RefusalKind, Reply, Secret, Signatu
 use super::accounts::check_name;
 use crate::access::{Claims, signature};
 use crate::engine::Core;
-use crate::engine::answer::{Answer, Caller, Refusable, refuse};
+use crate::engine::answer::{Answer, Caller, Refusable, invalid, refuse};
 use crate::engine::state::{AccessRecord, Record};
 
 /// The most access keys of all users together.
@@ -14,9 +14,7 @@ const ACCESS_KEYS: usize = 10_000;
 impl Core {
     pub(super) fn add_access_key(&mut self, key: &AccessKey, secret: &Secret) -> Refusable<Reply> {
         self.user(&key.user)?;
-        if let Err(text) = check_name("access key", &key.id) {
-            return refuse(RefusalKind::Invalid, text);
-        }
+        check_name("access key", &key.id).map_err(invalid)?;
         if !(1000..=signature::MOST_CLOCK_SKEW_MS).contains(&key.clock_skew_ms) {
             let hours = signature::MOST_CLOCK_SKEW_MS / 3_600_000;
             let text = format!("an access key's clock skew is from 1 second to {hours} hours");

@@ -5,7 +5,7 @@ use crate::access::Action::Read;
 use crate::access::Identity;
 use crate::engine::Core;
 use crate::engine::answer::Caller;
-use crate::engine::state::{Role, TopicId};
+use crate::engine::state::{Role, TopicId, User};
 
 /// Something that holds messages.
 pub enum Sight<'a> {
@@ -40,8 +40,7 @@ impl Core {
             return self.state.is_open();
         };
         let user = self.state.users.get(&asker.user);
-        user.is_some_and(|user| user.is_administrator() || user.has_tag("monitoring"))
-            || owner.is_some_and(|owner| owner.name == asker.name)
+        user.is_some_and(User::monitors) || owner.is_some_and(|owner| owner.name == asker.name)
     }
 
     pub fn has_limited_sight(&self, caller: Caller) -> bool {

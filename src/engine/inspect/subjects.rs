@@ -34,8 +34,8 @@ pub struct Level {
 impl Inspector<'_> {
     /// The branches whose subjects begin with `prefix`, which is empty or ends in `/`.
     pub fn subjects(self, vhost: &str, prefix: &str, after: Option<&str>, limit: usize) -> Level {
-        let found = self.0.state.vhosts.iter().find(|(_, it)| *it.name == *vhost);
-        found.map(|(_, it)| level(&it.retained.messages, prefix, after, limit)).unwrap_or_default()
+        let Some(id) = self.0.state.vhost_named(vhost) else { return Level::default() };
+        level(&self.0.state.vhosts[id].retained.messages, prefix, after, limit)
     }
 }
 

@@ -97,8 +97,7 @@ impl Core {
 
     pub fn observe_dead_letter(&mut self, group: GroupId, message: Location, death: Death) {
         if self.observer.on {
-            let (_, reason) = DropReason::ALL[DropReason::from(death) as usize];
-            self.observer.count(("dead_letter", reason), 1);
+            self.observer.count(("dead_letter", DropReason::from(death).name()), 1);
             self.observe_death(ProblemKind::DeadLetter, group, Some(message), death);
         }
     }

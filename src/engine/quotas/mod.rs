@@ -16,7 +16,7 @@ pub use self::counts::Seats;
 pub use self::publishes::{Breach, Meters, Ticket};
 use super::access::check_name;
 use super::alarms::Alarm;
-use super::answer::{Answer, Caller, Refusable, refuse};
+use super::answer::{Answer, Caller, Refusable, invalid, refuse};
 use super::audit::Deed;
 use super::state::{AccessRecord, Bearer, Record, VhostId};
 use super::{Core, limits};
@@ -34,8 +34,7 @@ impl Core {
         allowance: Option<Allowance>,
     ) -> Refusable<Answer> {
         let bearer = self.bearer(limited)?;
-        check(limited, limit, allowance)
-            .map_err(|text| Refusal::new(RefusalKind::Invalid, text))?;
+        check(limited, limit, allowance).map_err(invalid)?;
         let all = self.state.quotas.all();
         if allowance.is_some() && all.len() >= limits::LIMITED && !all.contains_key(&bearer) {
             let text = format!("at most {} things have limits", limits::LIMITED);

@@ -36,12 +36,17 @@ pub struct User {
 }
 
 impl User {
-    pub fn has_tag(&self, tag: &str) -> bool {
+    fn has_tag(&self, tag: &str) -> bool {
         self.tags.iter().any(|own| own == tag)
     }
 
     pub fn is_administrator(&self) -> bool {
         self.has_tag(ADMINISTRATOR)
+    }
+
+    /// Whether it may see all virtual hosts, connections and sessions.
+    pub fn monitors(&self) -> bool {
+        self.is_administrator() || self.has_tag("monitoring")
     }
 }
 

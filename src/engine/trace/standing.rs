@@ -86,7 +86,7 @@ impl Core {
         place.attempts = group.rules.counts_failures.then_some(failures);
         let retry_at = lane.waiting.get(offset).copied().filter(|&at| at > self.now);
         place.state = if let Some(&death) = lane.condemned.get(offset) {
-            place.detail = Some(DropReason::ALL[DropReason::from(death) as usize].1.into());
+            place.detail = Some(DropReason::from(death).name().into());
             Standing::Dying
         } else if lane.held.contains(offset) {
             Standing::Held

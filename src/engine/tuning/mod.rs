@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 pub use self::layering::Thing;
 pub use self::sweep::Sweep;
 use super::access::check_name;
-use super::answer::{Answer, Caller, Refusable, refuse};
+use super::answer::{Answer, Caller, Refusable, invalid, refuse};
 use super::errands::Errand;
 use super::state::{Record, TuningRecord, VhostId};
 use super::{Core, limits};
@@ -44,7 +44,7 @@ impl Core {
 
     /// Returns whether it is new.
     fn put_policy(&mut self, caller: Caller, new: &Policy, seen: Option<u64>) -> Refusable<bool> {
-        check_policy(new).or_else(|text| refuse(RefusalKind::Invalid, text))?;
+        check_policy(new).map_err(invalid)?;
         let (policies, kind) = (&self.state.vhosts[caller.vhost].policies, policy::noun(new.kind));
         let old = policies.get(new.kind, &new.name).cloned();
         if old.as_ref().is_some_and(|old| old.policy == *new) {
@@ -81,8 +81,7 @@ impl Core {
         seen: Option<u64>,
     ) -> Refusable {
         let (things, sort, name) = self.things_named(caller.vhost, of)?;
-        policy::check(new, Origin::Override, &[sort])
-            .or_else(|text| refuse(RefusalKind::Invalid, text))?;
+        policy::check(new, Origin::Override, &[sort]).map_err(invalid)?;
         let old = self.layers_of(things[0]).cloned().unwrap_or_default();
         if old.overrides == *new {
             return Ok(());
