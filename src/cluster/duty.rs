@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{FutureExt, select_ok};
 use openraft::Instant as _;
+use openraft::async_runtime::WatchReceiver as _;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::Cluster;
@@ -70,6 +71,19 @@ impl Cluster {
                 warned = Instant::now();
             }
             tokio::time::sleep(BETWEEN_TRIES).await;
+        }
+    }
+
+    /// Waits until this node [is ready](Self::is_ready).
+    pub async fn ready(&self) {
+        let (mut heard, mut office) = (self.heard.subscribe(), self.office.subscribe());
+        let mut metrics = self.raft.metrics();
+        while !self.is_ready() {
+            tokio::select! {
+                _ = heard.changed() => {}
+                _ = office.changed() => {}
+                Ok(()) = metrics.changed() => {}
+            }
         }
     }
 

@@ -23,7 +23,7 @@ use crate::engine::Settings;
 use crate::store::{FileDisk, StoreError};
 
 /// How long new clients wait for a leader. An election takes less.
-const CLIENTS_WAIT: Duration = Duration::from_secs(2);
+pub const CLIENTS_WAIT: Duration = Duration::from_secs(2);
 const MOST_THREADS: usize = 4;
 
 struct Server {
@@ -122,11 +122,16 @@ impl Server {
         let (mut front, ports) = self.layout.open(sockets, &to_engine, Some(cluster.clone()))?;
         self.to_engine.send_replace(to_engine.clone());
         let (mut course, mut driver) = (JoinSet::new(), JoinSet::new());
+        let news = match &duty {
+            Duty::Lead(..) => "leading".to_owned(),
+            Duty::Forward(link) => format!("serving clients through the leader, {}", link.leader()),
+        };
         self.begin(duty, (inbox, ports), &mut course, &mut driver)?;
         if leads {
             front.bridges.start();
         }
         self.router.send_replace(Some(front.router.clone()));
+        tracing::info!("{news}");
         on_open();
 
         let goes_on = tokio::select! {
@@ -200,12 +205,10 @@ impl Server {
         let (tenure, inheritance) = match duty {
             Duty::Lead(tenure, inheritance) => (tenure, inheritance),
             Duty::Forward(link) => {
-                tracing::info!("serving clients through the leader, {}", link.leader());
                 course.spawn_on(link.run(inbox, ports), &self.runtime);
                 return Ok(());
             }
         };
-        tracing::info!("leading");
         // Once the office has ended, nothing is committed and so nothing is answered.
         let propose = move |batch| drop(inheritance.proposals.send(batch));
         let engine =

@@ -1,6 +1,9 @@
 //! HTTP on a cluster's node. It answers for its own health, and the leader answers all else.
+//!
+//! A call that comes during an election waits for its end, as other new clients do.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::Request;
@@ -11,7 +14,9 @@ use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
+use super::clustered::CLIENTS_WAIT;
 use super::http;
 use crate::admin::{follower_metrics, unavailable};
 use crate::cluster::{Cluster, Relayed};
@@ -24,9 +29,16 @@ pub fn router(cluster: Arc<Cluster>, current: Current) -> Router {
 }
 
 async fn answer(cluster: Arc<Cluster>, current: Current, mut request: Request) -> Response {
-    let own = current.borrow().clone().filter(|_| cluster.is_ready());
-    match (request.uri().path(), own) {
-        ("/healthz", _) => (StatusCode::OK, "ok\n").into_response(),
+    let patience = match request.uri().path() {
+        "/healthz" => return (StatusCode::OK, "ok\n").into_response(),
+        "/readyz" => Duration::ZERO,
+        _ => CLIENTS_WAIT,
+    };
+    let serving = async {
+        cluster.ready().await;
+        next_router(current).await
+    };
+    match (request.uri().path(), timeout(patience, serving).await.ok().flatten()) {
         (_, None) => unavailable("this node has no leader"),
         (_, Some(own)) if cluster.leads() => {
             TowerToHyperService::new(own).call(request).await.into_response()
@@ -42,6 +54,10 @@ async fn answer(cluster: Arc<Cluster>, current: Current, mut request: Request) -
     }
 }
 
+async fn next_router(mut current: Current) -> Option<Router> {
+    current.wait_for(Option::is_some).await.ok()?.clone()
+}
+
 async fn relay(cluster: &Cluster, request: Request) -> Response {
     let peer = request.extensions().get::<Peer>().cloned().unwrap_or_default();
     let relayed = cluster.relay(request, peer).await;
@@ -52,9 +68,13 @@ async fn relay(cluster: &Cluster, request: Request) -> Response {
 pub async fn serve_relayed(mut calls: mpsc::Receiver<Relayed>, current: Current) {
     let mut connections = JoinSet::new();
     while let Some(Relayed { stream, peer }) = calls.recv().await {
-        if let Some(router) = current.borrow().clone() {
-            connections.spawn(http::converse(stream, peer, router));
-        }
+        // Others can link to a new leader before its engine has started.
+        let router = timeout(CLIENTS_WAIT, next_router(current.clone()));
+        connections.spawn(async move {
+            if let Ok(Some(router)) = router.await {
+                http::converse(stream, peer, router).await;
+            }
+        });
         while connections.try_join_next().is_some() {}
     }
 }

@@ -43,7 +43,8 @@ impl Link {
         for _ in 0..2 {
             let mut wire = Wire::connect(&cluster.keys, &address).await?;
             match wire.ask(&Question::Link(cluster.hello()), PATIENCE).await? {
-                Welcome::Linked(term) => {
+                Welcome::Linked(term, status) => {
+                    cluster.heard.send_replace(status);
                     return Ok(Self { cluster: cluster.clone(), wire, leader: address, term });
                 }
                 Welcome::Elsewhere(Some(other)) if other != cluster.settings.address => {

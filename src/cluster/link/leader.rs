@@ -63,7 +63,8 @@ pub async fn serve(cluster: &Cluster, mut wire: Wire, hello: Hello) -> io::Resul
     linked().insert(number, hello);
 
     let (frames, unsent) = mpsc::unbounded_channel();
-    session.queue(&frames, frame(&Ok::<_, String>(Welcome::Linked(office.term)), &[]));
+    let welcome = Welcome::Linked(office.term, cluster.survey(&office));
+    session.queue(&frames, frame(&Ok::<_, String>(welcome), &[]));
     let mut ended = office.ended.clone();
     let Err(cause) = tokio::select! {
         failed = session.read(&mut wire.incoming) => failed,

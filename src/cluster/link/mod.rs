@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::follower::Link;
 pub use self::leader::serve;
+use super::Status;
 use super::types::{Address, NodeId};
 
 /// How often each side shows that it is there.
@@ -36,8 +37,8 @@ pub struct Hello {
 /// The answer to a [`Hello`].
 #[derive(Serialize, Deserialize)]
 enum Welcome {
-    /// It leads, in this term.
-    Linked(u64),
+    /// It leads, in this term, and the cluster stands so.
+    Linked(u64, Status),
     /// It does not, and this may be the node that does.
     Elsewhere(Option<Address>),
 }

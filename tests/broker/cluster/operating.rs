@@ -75,6 +75,18 @@ fn a_removal_that_would_leave_no_majority_is_refused() {
 }
 
 #[test]
+fn a_call_during_an_election_waits_for_the_new_leader() {
+    let mut cluster = Cluster::start();
+    let [leader, one, _] = cluster.roles();
+    cluster.nodes[leader].kill();
+    wait_until("the loss is noticed", || cluster.nodes[one].log().contains("the leader is lost"));
+    let began = std::time::Instant::now();
+    let status = Api::of(&cluster.nodes[one]).get("/api/overview").status;
+    // A busy machine may need several rounds to elect one.
+    assert!(status == 200 || began.elapsed().as_secs() >= 2, "{status}");
+}
+
+#[test]
 fn every_node_answers_the_api_and_tells_the_truth_of_itself() {
     let mut cluster = Cluster::start();
     let [leader, one, other] = cluster.roles();
