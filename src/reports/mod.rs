@@ -37,7 +37,7 @@ pub(crate) use self::period::{MINUTE_MS, Period};
 pub(crate) use self::rates::Sample;
 
 /// How many batches may wait for the thread: at most a few minutes of traffic.
-const WAITING_BATCHES: usize = 256;
+const WAITING_BATCHES: usize = 128;
 /// How long the thread goes without a batch before it asks the clock.
 const LONELY: Duration = Duration::from_secs(5);
 

@@ -21,7 +21,9 @@ use super::{Arrival, Clock, EnginePort, Service};
 use crate::cluster::{Cluster, Role};
 
 /// How many batches may wait for the hub, beside one in the hands of each stream.
-const WAITING_BATCHES: usize = 4;
+const WAITING_BATCHES: usize = 256;
+/// A batch with this many bytes of messages goes to the engine apart if it can, and is not copied.
+const LARGE_BYTES: usize = 64 << 10;
 
 /// How long clients get to read their last answers when the broker stops.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -192,6 +194,9 @@ impl Hub {
             && let Some(slot) = &mut self.links.slots().list[connection.slot()]
         {
             slot.closed = true;
+        }
+        if batch.messages.len() >= LARGE_BYTES {
+            self.port.submit();
         }
         let open = self.port.commands();
         if open.messages.is_empty() && !batch.messages.is_empty() {

@@ -37,6 +37,8 @@ const SECOND_MS: u64 = 1_000;
 const LONGEST_REST_MS: u64 = 5_000;
 /// A batch with so many items does not wait for the end of its second.
 const FULL_BATCH_ITEMS: usize = 4096;
+/// A client needs a new row in each batch, so a batch should hold all that are active.
+const CLIENTS_AN_ITEM: usize = 4;
 
 /// A run whose latency ends when a stage of the outbox is freed.
 struct Waiting {
@@ -154,7 +156,7 @@ impl Core {
             self.observer.free(self.outbox.stages().start);
         }
         let Batch { notes, clients, visits, .. } = &self.observer.batch;
-        if notes.len() + clients.len() + visits.len() >= FULL_BATCH_ITEMS {
+        if notes.len() + clients.len() / CLIENTS_AN_ITEM + visits.len() >= FULL_BATCH_ITEMS {
             self.hand_over_batch();
         }
     }

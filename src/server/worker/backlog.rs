@@ -29,12 +29,20 @@ pub struct Backlog {
     delivery_bytes: usize,
     /// The steady time at which the socket last took something.
     pub progress_ms: u64,
+    /// Whether the worker will send more of it in its next turn.
+    pub is_listed: bool,
 }
 
 impl Backlog {
     /// An empty backlog.
     pub fn new(progress_ms: u64) -> Self {
-        Self { pieces: VecDeque::new(), held_bytes: 0, delivery_bytes: 0, progress_ms }
+        Self {
+            pieces: VecDeque::new(),
+            held_bytes: 0,
+            delivery_bytes: 0,
+            progress_ms,
+            is_listed: false,
+        }
     }
 
     /// The size of its pieces. A piece counts in full until all of it is sent.

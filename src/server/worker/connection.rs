@@ -7,15 +7,14 @@
 
 use std::io;
 use std::ops::ControlFlow;
-use std::task::Waker;
 
 use braidmq_model::{Command, ConnectionId, Events, Frontend, Interruption, Status, Timestamp};
-use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::backlog::Backlog;
 use super::protocol::AnyFrontend;
 use super::reading::Partial;
+use super::sockets::{Socket, Watch};
 use super::window::Window;
 use super::{Newcomer, Shared};
 use crate::server::transport::Transport;
@@ -41,10 +40,9 @@ pub(super) enum Phase {
 
 pub(super) struct Connection {
     pub id: ConnectionId,
-    pub socket: TcpStream,
+    pub socket: Socket,
     pub transport: Transport,
     pub frontend: AnyFrontend,
-    pub waker: Waker,
     pub phase: Phase,
     /// The steady time at which the client last sent something, or was last kept waiting.
     pub heard_ms: u64,
@@ -72,19 +70,18 @@ impl Connection {
     pub fn new(
         newcomer: Newcomer,
         slot: usize,
-        waker: Waker,
+        watch: &Watch,
         shared: &mut Shared,
     ) -> io::Result<Box<Self>> {
         let mut connection = Box::new(Self {
             id: ConnectionId::new(shared.port.worker(), slot),
-            socket: TcpStream::from_std(newcomer.socket)?,
+            socket: watch.add(newcomer.socket, slot)?,
             transport: newcomer.transport,
             frontend: AnyFrontend::new(
                 newcomer.protocol,
                 newcomer.peer.certified.is_some(),
                 shared.moment.now,
             ),
-            waker,
             phase: Phase::Open,
             heard_ms: shared.moment.steady_ms,
             partial: None,
@@ -126,7 +123,7 @@ impl Connection {
                     // No read will tell of it, and its leases may be what fills the disk.
                     self.interrupt(Interruption::Lost, shared);
                 }
-                if self.lacks_room && !self.is_paced && self.has_hung_up() {
+                if self.lacks_room && !self.is_paced && self.socket.has_hung_up() {
                     // Its end lies behind the rest of its input, which can no longer grow.
                     self.lacks_room = false;
                 }
@@ -178,7 +175,7 @@ impl Connection {
         if self.phase == Phase::Flushing && self.backlog.is_none() {
             // Some clients report an end of input that comes with the last word, and not the word.
             if shared.stopping_ms.is_none() {
-                self.shut_output();
+                self.output_ended |= self.socket.shut().is_err();
             }
             self.phase = Phase::Lingering;
             self.heard_ms = shared.moment.steady_ms;

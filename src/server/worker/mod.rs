@@ -11,13 +11,12 @@ mod connection;
 mod grouping;
 mod protocol;
 mod reading;
-mod ready;
+mod sockets;
 mod window;
 mod writing;
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -30,7 +29,7 @@ use self::connection::Connection;
 use self::grouping::Grouping;
 pub use self::protocol::Protocol;
 use self::reading::InputBudget;
-use self::ready::{ReadyList, wake_after_io};
+use self::sockets::{Watch, wake_after_io};
 use super::transport::Transport;
 use super::{Arrival, EnginePort, Moment};
 
@@ -65,6 +64,10 @@ pub struct Newcomer {
 /// Serves clients until `newcomers` is closed, and then ends their connections. `input_bytes` is
 /// the worker's part of the memory budget for partly received input.
 pub async fn run(port: EnginePort, newcomers: mpsc::Receiver<Newcomer>, input_bytes: u64) {
+    let mut watch = match Watch::new() {
+        Ok(watch) => watch,
+        Err(error) => return tracing::error!(%error, "cannot watch sockets"),
+    };
     let mut ticker = tokio::time::interval(TICK);
     ticker.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut worker = Worker {
@@ -73,15 +76,13 @@ pub async fn run(port: EnginePort, newcomers: mpsc::Receiver<Newcomer>, input_by
         shared: Shared::new(port, InputBudget::within(input_bytes)),
         newcomers,
         admitted: 0,
-        ready: Arc::default(),
-        woken: Vec::new(),
         batches: Vec::new(),
         grouping: Grouping::default(),
         ticker,
         unticked: 0,
     };
     // A turn has limits of its own. The runtime's budget would cut it after 128 system calls.
-    tokio::task::unconstrained(poll_fn(|context| worker.turn(context))).await;
+    tokio::task::unconstrained(poll_fn(|context| worker.turn(&mut watch, context))).await;
 }
 
 /// What all connections of a worker use.
@@ -96,6 +97,8 @@ struct Shared {
     load: Load,
     /// The slots that wait for a read, in order.
     line: VecDeque<usize>,
+    /// The slots whose backlogs have had their share of a turn, though their sockets take more.
+    draining: Vec<usize>,
     input_budget: InputBudget,
     /// The size of all backlogs.
     unsent_bytes: usize,
@@ -113,6 +116,7 @@ impl Shared {
             scratch: Vec::new(),
             load: Load::default(),
             line: VecDeque::new(),
+            draining: Vec::new(),
             input_budget,
             unsent_bytes: 0,
             stopping_ms: None,
@@ -138,8 +142,6 @@ struct Worker {
     newcomers: mpsc::Receiver<Newcomer>,
     /// The newcomers since the last batch left.
     admitted: usize,
-    ready: Arc<ReadyList>,
-    woken: Vec<usize>,
     batches: Vec<Events>,
     grouping: Grouping,
     ticker: Interval,
@@ -148,7 +150,7 @@ struct Worker {
 }
 
 impl Worker {
-    fn turn(&mut self, context: &mut Context<'_>) -> Poll<()> {
+    fn turn(&mut self, watch: &mut Watch, context: &mut Context<'_>) -> Poll<()> {
         self.shared.moment = self.shared.port.clock().read();
         if !self.take_arrivals(context) {
             // Clients are told that the broker has gone, as far as their sockets take it at once.
@@ -159,9 +161,10 @@ impl Worker {
         if self.shared.port.is_full() {
             self.submit(context);
         }
+        self.drain();
         self.deliver();
-        self.admit(context);
-        self.take_woken(context);
+        self.admit(watch, context);
+        self.take_ready(watch, context);
         self.read();
         self.tick(context);
         self.shared.input_budget.resume_waiting(&mut self.shared.line);
@@ -173,7 +176,8 @@ impl Worker {
         {
             return Poll::Ready(());
         }
-        if !self.shared.line.is_empty() && !self.shared.port.is_full() {
+        let may_read = !self.shared.line.is_empty() && !self.shared.port.is_full();
+        if may_read || !self.shared.draining.is_empty() {
             wake_after_io(context.waker());
         }
         Poll::Pending
@@ -223,7 +227,7 @@ impl Worker {
         (self.grouping, self.batches) = (grouping, batches);
     }
 
-    fn admit(&mut self, context: &mut Context<'_>) {
+    fn admit(&mut self, watch: &Watch, context: &mut Context<'_>) {
         if self.shared.stopping_ms.is_some() {
             return;
         }
@@ -233,7 +237,7 @@ impl Worker {
         // While the engine is behind, newcomers wait in the listener's queue.
         while self.admitted < BATCH_NEWCOMERS && !self.shared.port.is_full() {
             match self.newcomers.poll_recv(context) {
-                Poll::Ready(Some(newcomer)) => self.add(newcomer),
+                Poll::Ready(Some(newcomer)) => self.add(newcomer, watch),
                 Poll::Ready(None) => return self.begin_to_stop(),
                 Poll::Pending => return,
             }
@@ -241,12 +245,12 @@ impl Worker {
         }
     }
 
-    fn add(&mut self, newcomer: Newcomer) {
+    fn add(&mut self, newcomer: Newcomer, watch: &Watch) {
         let slot = self.free_slots.pop().unwrap_or_else(|| {
             self.connections.push(None);
             self.connections.len() - 1
         });
-        match Connection::new(newcomer, slot, self.ready.waker(slot), &mut self.shared) {
+        match Connection::new(newcomer, slot, watch, &mut self.shared) {
             Ok(connection) => self.connections[slot] = Some(connection),
             Err(error) => {
                 tracing::warn!(%error, "cannot watch a new client's socket");
@@ -264,15 +268,21 @@ impl Worker {
         }
     }
 
-    fn take_woken(&mut self, context: &Context<'_>) {
-        self.ready.take(&mut self.woken, context.waker());
-        for index in 0..self.woken.len() {
-            self.serve(self.woken[index], |connection, shared| {
-                connection.drain_backlog(shared);
-                connection.join_line(shared);
-            });
+    fn drain(&mut self) {
+        for slot in std::mem::take(&mut self.shared.draining) {
+            self.serve(slot, Connection::drain_backlog);
         }
-        self.woken.clear();
+    }
+
+    fn take_ready(&mut self, watch: &mut Watch, context: &mut Context<'_>) {
+        for (slot, event) in watch.look(context) {
+            let Some(connection) = &mut self.connections[slot] else { continue };
+            connection.socket.note(event);
+            connection.join_line(&mut self.shared);
+            if connection.backlog.is_some() {
+                self.serve(slot, Connection::drain_backlog);
+            }
+        }
     }
 
     fn read(&mut self) {

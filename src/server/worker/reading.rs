@@ -7,15 +7,11 @@
 //! - A client that holds such input has to make progress, or it is disconnected.
 
 use std::collections::VecDeque;
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll, Waker};
 
 use braidmq_model::{Frontend, Interruption, Status, Turn};
-use tokio::io::{AsyncRead, Interest, ReadBuf};
 
 use super::Shared;
 use super::connection::{Connection, Phase};
-use super::ready::wake_after_io;
 use crate::server::transport::RECORD_BYTES;
 
 const READ_BYTES: usize = 128 << 10;
@@ -126,13 +122,6 @@ impl Connection {
         self.in_line || self.held_back && self.backlog.is_none()
     }
 
-    /// Whether the client has closed its socket, though some of its input may be unread.
-    pub fn has_hung_up(&self) -> bool {
-        let context = &mut Context::from_waker(Waker::noop());
-        let readiness = pin!(self.socket.ready(Interest::READABLE)).poll(context);
-        matches!(readiness, Poll::Ready(Ok(ready)) if ready.is_read_closed())
-    }
-
     /// Restarts the deadlines on the client's input.
     pub fn hear(&mut self, shared: &Shared) {
         self.heard_ms = shared.moment.steady_ms;
@@ -145,7 +134,7 @@ impl Connection {
     pub fn read(&mut self, shared: &mut Shared) -> usize {
         self.in_line = false;
         if self.phase == Phase::Lingering {
-            return self.read_socket(&mut shared.input[..READ_BYTES]);
+            return self.read_socket(READ_BYTES, shared);
         }
         if !self.takes_input(shared) {
             self.held_back = true;
@@ -162,13 +151,13 @@ impl Connection {
             self.in_line = true;
             return 0;
         };
-        let buffer = &mut shared.input[CARRIED_BYTES..];
-        let read_bytes = self.read_socket(&mut buffer[..granted_bytes]);
+        let read_bytes = self.read_socket(granted_bytes, shared);
         if read_bytes > 0 {
             // Messages take their time from it, and delays count from that. One read before the
             // socket could be earlier than their sending.
             shared.moment = shared.port.clock().read();
             self.heard_ms = steady_ms;
+            let buffer = &mut shared.input[CARRIED_BYTES..];
             let fresh_bytes =
                 self.transport.decode(buffer, read_bytes, &mut shared.scratch, &mut shared.output);
             self.send_raw(shared);
@@ -186,23 +175,17 @@ impl Connection {
         read_bytes
     }
 
-    /// Reads once, and sees to it that the connection is woken when there is more.
-    fn read_socket(&mut self, buffer: &mut [u8]) -> usize {
+    /// Reads once into the worker's buffer, and gets back in line if there is more.
+    fn read_socket(&mut self, most_bytes: usize, shared: &mut Shared) -> usize {
         if self.input_ended {
             return 0;
         }
-        let (mut context, mut buffer) = (Context::from_waker(&self.waker), ReadBuf::new(buffer));
-        match Pin::new(&mut self.socket).poll_read(&mut context, &mut buffer) {
-            Poll::Pending => {}
-            // After a short read tokio knows the socket to be empty, with no second system call.
-            Poll::Ready(Ok(())) if !buffer.filled().is_empty() => {
-                if self.socket.poll_read_ready(&mut context).is_ready() {
-                    wake_after_io(&self.waker);
-                }
-            }
-            Poll::Ready(_) => self.input_ended = true,
+        let read_bytes = self.socket.read(&mut shared.input[CARRIED_BYTES..][..most_bytes]);
+        self.input_ended = read_bytes.is_none();
+        if self.socket.is_readable() && !self.input_ended {
+            self.join_line(shared);
         }
-        buffer.filled().len()
+        read_bytes.unwrap_or(0)
     }
 
     /// Offers the front-end the leftovers, and after them the fresh bytes in the worker's buffer.

@@ -8,17 +8,13 @@
 //!   behind are parked unencoded, sharing one copy of each message.
 
 use std::ops::Range;
-use std::pin::Pin;
-use std::task::{Context, Poll, Waker};
 
 use braidmq_model::{Command, Delivery, Event, Events, Frontend, Interruption, Span, limits};
-use tokio::io::AsyncWrite;
-use tokio::net::TcpStream;
 
 use super::Shared;
 use super::backlog::Backlog;
 use super::connection::{Connection, Phase};
-use super::ready::wake_after_io;
+use super::sockets::Socket;
 use super::window::Trend;
 
 /// Output is written when this much has been encoded.
@@ -127,7 +123,7 @@ impl Connection {
         let load = std::mem::take(&mut shared.load);
         let mut sent_bytes = 0;
         if !shared.output.is_empty() && self.backlog.is_none() && !self.output_ended {
-            match write(&mut self.socket, &self.waker, &shared.output) {
+            match write(&mut self.socket, &shared.output) {
                 Some(bytes) => sent_bytes = bytes,
                 None => self.end_output(shared),
             }
@@ -140,6 +136,7 @@ impl Connection {
             shared.unsent_bytes += shared.output.len();
             let fresh = || Box::new(Backlog::new(shared.moment.steady_ms));
             self.backlog.get_or_insert_with(fresh).push(&mut shared.output, sent_bytes, load);
+            self.drain_later(shared);
         }
         shared.output.clear();
         shared.output.shrink_to(WRITE_BYTES);
@@ -147,23 +144,19 @@ impl Connection {
 
     pub fn drain_backlog(&mut self, shared: &mut Shared) {
         let Some(backlog) = &mut self.backlog else { return };
+        backlog.is_listed = false;
         let mut total_bytes = 0;
-        while let Some(bytes) = backlog.front() {
-            if total_bytes >= WRITE_BYTES {
-                wake_after_io(&self.waker);
-                break;
-            }
-            let Some(sent_bytes) = write(&mut self.socket, &self.waker, bytes) else {
+        while let Some(bytes) = backlog.front()
+            && total_bytes < WRITE_BYTES
+            && self.socket.is_writable()
+        {
+            let Some(sent_bytes) = write(&mut self.socket, bytes) else {
                 return self.end_output(shared);
             };
-            let whole = sent_bytes == bytes.len();
             total_bytes += sent_bytes;
             shared.unsent_bytes -= backlog.held_bytes();
             self.window.written(backlog.advance(sent_bytes));
             shared.unsent_bytes += backlog.held_bytes();
-            if !whole {
-                break;
-            }
         }
         if total_bytes > 0 {
             backlog.progress_ms = shared.moment.steady_ms;
@@ -172,18 +165,23 @@ impl Connection {
                 self.hear(shared);
             }
         }
+        self.drain_later(shared);
+    }
+
+    /// A socket that is not full reports nothing, so its backlog goes on in the next turn unasked.
+    fn drain_later(&mut self, shared: &mut Shared) {
+        if let Some(backlog) = &mut self.backlog
+            && self.socket.is_writable()
+            && !std::mem::replace(&mut backlog.is_listed, true)
+        {
+            shared.draining.push(self.id.slot());
+        }
     }
 
     /// Gives up on writing. Reading goes on, as the client's last packets may not have been read.
     pub fn end_output(&mut self, shared: &mut Shared) {
         shared.unsent_bytes -= self.unsent_bytes();
         (self.backlog, self.output_ended) = (None, true);
-    }
-
-    /// Tells the client that no more is coming.
-    pub fn shut_output(&mut self) {
-        let shut = Pin::new(&mut self.socket).poll_shutdown(&mut Context::from_waker(&self.waker));
-        self.output_ended |= !matches!(shut, Poll::Ready(Ok(())));
     }
 
     /// Tells the engine of credit and of drops.
@@ -231,19 +229,8 @@ impl Connection {
     }
 }
 
-/// Writes once, and returns how much was taken, or `None` if the socket is broken. If that is not
-/// all, `waker` is woken when the socket takes more.
-fn write(socket: &mut TcpStream, waker: &Waker, bytes: &[u8]) -> Option<usize> {
-    let mut context = Context::from_waker(waker);
-    let offered = &bytes[..bytes.len().min(WRITE_BYTES)];
-    let Poll::Ready(result) = Pin::new(&mut *socket).poll_write(&mut context, offered) else {
-        return Some(0);
-    };
-    let sent_bytes = result.ok()?;
-    if sent_bytes < bytes.len() && socket.poll_write_ready(&mut context).is_ready() {
-        wake_after_io(waker);
-    }
-    Some(sent_bytes)
+fn write(socket: &mut Socket, bytes: &[u8]) -> Option<usize> {
+    socket.write(&bytes[..bytes.len().min(WRITE_BYTES)])
 }
 
 /// Moves an event to the end of `to`, along with what it points into.
