@@ -23,23 +23,28 @@ impl Core {
         publish: &Publish,
         input: &Bytes,
     ) -> Stored {
-        let Some(caller) = self.connections.caller(connection, publish.channel) else {
+        let channel = publish.channel;
+        let Some(Caller { vhost, .. }) = self.connections.caller(connection, channel) else {
             return Ok(());
         };
+        // Made anew for each use: a copy would wait for all earlier writes to reach the cache.
+        let caller = || Caller { connection, channel, vhost };
         let message = Message::new(&input[publish.start as usize..][..publish.length as usize]);
         self.observe_publish(connection);
         self.counters.received += 1;
         self.counters.received_bytes += u64::from(publish.length);
         let result = match publish.staged {
-            _ if let Err(refusal) = self.authorize_publish(caller, message) => Err(refusal.into()),
-            true => self.stage(caller, message, publish.mandatory),
-            false => self.take_message(caller, publish, message, input),
+            _ if let Err(refusal) = self.authorize_publish(caller(), message) => {
+                Err(refusal.into())
+            }
+            true => self.stage(caller(), message, publish.mandatory),
+            false => self.take_message(caller(), publish, message, input),
         };
         match result {
             Ok(()) => Ok(()),
             Err(Fault::Refused(refusal)) => {
                 self.observe_refusal(connection);
-                self.fail(caller, Cause::Publish(publish.token), *refusal)
+                self.fail(caller(), Cause::Publish(publish.token), *refusal)
             }
             Err(Fault::Store(error)) => Err(error),
         }

@@ -1,5 +1,6 @@
 //! The end of the log in memory: the open batch, the uncommitted ones and the latest committed.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::mem;
 
@@ -44,6 +45,8 @@ pub struct Tail {
     pub current: Run,
     /// Each with the sweep in which it was last written.
     earlier: VecDeque<(Run, u64)>,
+    /// Where among them to look first.
+    last_found: Cell<usize>,
     earlier_bytes: usize,
     earlier_batches: usize,
     free: Vec<Buffer>,
@@ -58,6 +61,7 @@ impl Tail {
         Self {
             current: Self::quiet_run(start, buffer_bytes),
             earlier: VecDeque::new(),
+            last_found: Cell::new(0),
             earlier_bytes: 0,
             earlier_batches: 0,
             free: Vec::new(),
@@ -79,11 +83,17 @@ impl Tail {
         if position >= self.current.start {
             return Some(&self.current);
         }
-        if position < self.earlier.front()?.0.start {
-            return None;
+        let holds = |place: usize| {
+            let next = self.earlier.get(place + 1).map_or(&self.current, |(run, _)| run);
+            self.earlier
+                .get(place)
+                .is_some_and(|(run, _)| (run.start..next.start).contains(&position))
+        };
+        if !holds(self.last_found.get()) {
+            let after = self.earlier.partition_point(|(run, _)| run.start <= position);
+            self.last_found.set(after.checked_sub(1)?);
         }
-        let after = self.earlier.partition_point(|(run, _)| run.start <= position);
-        Some(&self.earlier[after - 1].0)
+        Some(&self.earlier[self.last_found.get()].0)
     }
 
     /// Starts a run with room for `bytes` more, and returns the one before it.
