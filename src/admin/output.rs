@@ -38,7 +38,7 @@ impl Done {
     }
 }
 
-fn response(status: StatusCode, content_type: &'static str, body: Vec<u8>) -> Response {
+pub fn response(status: StatusCode, content_type: &'static str, body: Vec<u8>) -> Response {
     let builder = Response::builder().status(status).header(header::CONTENT_TYPE, content_type);
     builder.body(body.into()).expect("a fixed header is valid")
 }

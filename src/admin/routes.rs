@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use super::call::{Call, Tag};
 use super::fault::{Fault, Outcome};
-use super::output::{Json, Output, describe_json};
+use super::output::{JSON, Json, Output, describe_json, response};
 use super::{Admin, aside, browser};
 
 const BODY_BYTES: usize = 1 << 20;
@@ -170,17 +170,18 @@ impl Routes {
 
     /// Adds the OpenAPI document, which tells of itself too.
     pub fn finish(mut self) -> Router {
-        let (line, document) = ("GET /api/openapi.json", Arc::new(OnceLock::<Value>::new()));
+        let (line, document) = ("GET /api/openapi.json", Arc::new(OnceLock::<Bytes>::new()));
         let (operation, shown) =
             (self.operation::<Json<Value>>(line, "This API"), document.clone());
         let handler = move |_, _| -> Answer {
-            let shown = shown.clone();
-            Box::pin(async { Ok(aside(move || Json(shown.get().cloned()).respond()).await) })
+            let text = shown.get().cloned().unwrap_or_default();
+            Box::pin(async { Ok(response(StatusCode::OK, JSON, text.into())) })
         };
         self.tag = Tag::Management;
         self.guarded(line, operation, Box::new(handler));
+        // As text it takes a twentieth of the memory.
         document.get_or_init(|| {
-            json!({
+            let tree = json!({
                 "openapi": "3.1.0",
                 "info": { "title": "BraidMQ", "version": env!("CARGO_PKG_VERSION") },
                 "security": [{ "password": [] }, { "token": [] }],
@@ -192,7 +193,8 @@ impl Routes {
                         "token": { "type": "http", "scheme": "bearer" },
                     },
                 },
-            })
+            });
+            tree.to_string().into()
         });
         let refuse = |status, reason: &str| finished(Err(Fault::new(status, reason)));
         self.router

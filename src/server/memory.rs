@@ -9,8 +9,6 @@ use crate::engine::{MemoryBudget, MemoryGauge};
 /// The part of the machine or its cgroup that is the default budget. The rest is for checkpoints,
 /// bursts of traffic, and the system's buffers for sockets and files.
 const DEFAULT_PERCENT: u64 = 60;
-/// mimalloc's own unit where there are no huge pages.
-const SMALLEST_RETURN_KIB: std::ffi::c_long = 64;
 
 /// Reads the resident size of this process, which is what the system would kill it for.
 #[derive(Debug)]
@@ -34,14 +32,9 @@ impl MemoryGauge for Resident {
     }
 
     /// mimalloc returns freed pages only in the course of later work, of which a broker that is idle
-    /// or holds its publishers back may have none. And it returns only whole huge pages unless told
-    /// otherwise.
+    /// or holds its publishers back may have none.
     fn give_back(&self) {
-        let option = mimalloc::sys::mi_option_arena_purge_min_size;
-        let usual = mimalloc::option_get(option);
-        mimalloc::option_set(option, SMALLEST_RETURN_KIB);
         mimalloc::collect(true);
-        mimalloc::option_set(option, usual);
     }
 }
 

@@ -16,6 +16,8 @@ use crate::store::index::Page;
 
 /// Changes lie in blocks of about this size, so that no long list is ever copied to grow.
 const BLOCK_BYTES: usize = 256 << 10;
+/// The most that a change's verb and its three lengths take.
+const FRAMING_BYTES: usize = 1 + 3 * 10;
 
 /// The name of an item. Items are kept, and read back, in the order of these bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -102,6 +104,7 @@ pub(super) enum Verb {
 pub struct Changes {
     full: Vec<Vec<u8>>,
     open: Vec<u8>,
+    count: usize,
     /// The pins of the next item.
     pins: Vec<u8>,
     value: Vec<u8>,
@@ -138,6 +141,7 @@ impl Changes {
     pub fn append(&mut self, later: Self) {
         self.full.push(mem::replace(&mut self.open, later.open));
         self.full.extend(later.full);
+        self.count += later.count;
     }
 
     pub(in crate::store) fn put_page(&mut self, key: &[u8], page: Page, dead: Vec<Range<u64>>) {
@@ -146,9 +150,12 @@ impl Changes {
     }
 
     fn add(&mut self, verb: Verb, key: &[u8]) -> usize {
-        if self.open.len() >= BLOCK_BYTES {
-            self.full.push(mem::take(&mut self.open));
+        let most_bytes = FRAMING_BYTES + key.len() + self.value.len() + self.pins.len();
+        if !self.open.is_empty() && self.open.len() + most_bytes > BLOCK_BYTES {
+            let next = Vec::with_capacity(most_bytes.max(BLOCK_BYTES));
+            self.full.push(mem::replace(&mut self.open, next));
         }
+        self.count += 1;
         let start = self.open.len();
         self.open.push(verb as u8);
         for part in [key, &self.value, &self.pins] {
@@ -162,7 +169,7 @@ impl Changes {
 
     pub(super) fn sort(mut self) -> Sorted {
         self.full.push(self.open);
-        let mut keyed = Vec::new();
+        let mut keyed = Vec::with_capacity(self.count);
         for (number, block) in (0..).zip(&self.full) {
             let mut at = 0;
             while let Some(item) = block.get(at + 1..).and_then(Item::first) {
@@ -170,7 +177,7 @@ impl Changes {
                 at += 1 + item.bytes.len();
             }
         }
-        keyed.sort_by_key(|&(key, _)| key);
+        keyed.sort_unstable();
         let order = keyed.iter().rev().map(|&(_, age)| age).collect();
         Sorted { blocks: self.full, order }
     }
