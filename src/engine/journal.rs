@@ -1,13 +1,15 @@
 //! Writing records, ending batches, checkpoints and recovery.
 //!
 //! Group commit clocks itself: a batch is sealed as soon as somebody waits for it and the disk is
-//! idle, so whatever arrives during one sync shares the next.
+//! idle, so whatever arrives during one sync shares the next. Only a saturated single core
+//! lets it grow for a moment longer, since there each sync takes time from the waiting input.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use braidmq_model::Timestamp;
 
+use super::alarms::Alarm;
 use super::collections::Id;
 use super::state::{
     GroupId, GroupRecord, ProducerId, QueueId, Record, Reference, State, TransactionRecord,
@@ -19,6 +21,9 @@ use crate::store::{Disk, Options, Position, Recovery, Runner, Store, StoreError}
 pub const FULL_BATCH_BYTES: usize = 2 << 20;
 /// How long records that nobody waits for, such as acknowledgements, stay unsealed.
 const LAZY_SEAL_MS: u64 = 20;
+/// While more input is at hand, a batch of such a size waits so long to grow.
+const GROWING_BYTES: Range<usize> = 32 << 10..400 << 10;
+const GROWING_MS: u64 = 2;
 const KEPT_SCRATCH_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
@@ -34,6 +39,10 @@ pub struct Journal {
     /// And the stagings that have ended.
     pub unstaged: Vec<Position>,
     open_since: Option<Timestamp>,
+    /// Whether more input waits for the thread that the engine runs on.
+    pub is_pressed: bool,
+    /// Whether the store was saving a checkpoint at the end of the last turn.
+    is_saving: bool,
     next_to_spill: usize,
     scratch: Vec<u8>,
 }
@@ -224,20 +233,29 @@ impl Core {
         Ok(())
     }
 
-    /// When the open batch is sealed if nobody comes to wait for it.
+    /// When the open batch is sealed, unless the disk is busy.
     pub fn next_seal(&self) -> Timestamp {
-        let since = self.journal.open_since.filter(|_| !self.store.log.is_syncing());
-        since.map_or(Timestamp::NEVER, |since| since.after(LAZY_SEAL_MS))
+        let log = &self.store.log;
+        let Some(since) = self.journal.open_since.filter(|_| !log.is_syncing()) else {
+            return Timestamp::NEVER;
+        };
+        let may_grow = self.journal.is_pressed && GROWING_BYTES.contains(&log.open_bytes());
+        since.after(match self.outbox.awaits_seal() {
+            true if may_grow => GROWING_MS,
+            true => 0,
+            false => LAZY_SEAL_MS,
+        })
     }
 
     pub fn end_turn(&mut self) -> Stored {
         self.flush_records()?;
         let log = &self.store.log;
-        if log.open_bytes() > 0 {
-            self.journal.open_since.get_or_insert(self.now);
+        if log.open_bytes() > 0 || self.outbox.awaits_seal() {
+            // The clock may have been set back.
+            let since = self.journal.open_since.unwrap_or(self.now);
+            self.journal.open_since = Some(since.min(self.now));
         }
-        let awaited = self.outbox.awaits_seal() && !log.is_syncing();
-        if awaited || log.open_bytes() >= FULL_BATCH_BYTES || self.next_seal() <= self.now {
+        if log.open_bytes() >= FULL_BATCH_BYTES || self.next_seal() <= self.now {
             self.seal()?;
         }
         if self.store.checkpoint_due(self.now) {
@@ -245,6 +263,11 @@ impl Core {
             self.state.begin_checkpoint(&mut self.store);
         }
         self.state.continue_checkpoint(&mut self.store);
+        let is_saving = self.store.is_saving();
+        if std::mem::replace(&mut self.journal.is_saving, is_saving) && !is_saving {
+            // It has freed memory, and perhaps room.
+            self.alarms.set(Alarm::Room, self.now);
+        }
         spill_indexes(&mut self.state, &mut self.store, &mut self.journal.next_to_spill);
         Ok(())
     }

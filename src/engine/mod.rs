@@ -257,6 +257,11 @@ impl Engine {
         Ok(())
     }
 
+    /// Says whether more input waits for the engine's own thread, so that a sync can wait for it.
+    pub fn set_pressed(&mut self, is_pressed: bool) {
+        self.0.journal.is_pressed = is_pressed;
+    }
+
     /// The next credentials for the [verifier](crate::access::Verifier).
     pub fn take_attempt(&mut self) -> Option<Weak<Attempt>> {
         self.0.gate.attempts.pop_front()

@@ -37,6 +37,13 @@ pub struct Config {
     pub engine: Settings,
 }
 
+impl Config {
+    /// How many cores it uses.
+    pub(super) fn core_count(&self) -> usize {
+        self.cores.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, Into::into))
+    }
+}
+
 /// An address to listen on, and what is served there.
 #[derive(Clone, Copy, Debug)]
 pub struct Endpoint {

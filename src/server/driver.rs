@@ -70,6 +70,10 @@ pub async fn drive(
                     due |= engine.is_throttled();
                     engine.recycle(worker, events);
                 }
+                ToEngine::Pressed(is_pressed) => {
+                    engine.set_pressed(is_pressed);
+                    due |= !is_pressed;
+                }
                 ToEngine::Verdict(verdict) => {
                     engine.submit_verdict(*verdict);
                     due = true;

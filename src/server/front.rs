@@ -1,7 +1,6 @@
 //! All that faces the clients of one engine: listeners, workers and the HTTP API.
 
 use std::io;
-use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -53,8 +52,7 @@ pub struct Front {
 
 impl Layout {
     pub fn new(config: &Config) -> Self {
-        let all_cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
-        let cores = config.cores.unwrap_or_else(all_cores);
+        let cores = config.core_count();
         Self {
             cores,
             placement: if cores == 1 { Placement::Together } else { Placement::Apart },
@@ -99,7 +97,10 @@ impl Layout {
 
         let mut native_port = ports.pop();
         let input_bytes = self.memory_bytes / 4 / ports.len() as u64;
-        for port in ports {
+        for mut port in ports {
+            if let Placement::Together = self.placement {
+                port.share_thread();
+            }
             let (entrance, newcomers) = mpsc::channel(WAITING_NEWCOMERS);
             let name = format!("worker-{}", port.worker());
             self.placement.start(&mut workers, &name, worker::run(port, newcomers, input_bytes))?;

@@ -28,6 +28,8 @@ pub enum ToEngine {
     Commands(usize, Commands),
     /// A batch that the worker with this index has handled.
     Handled(usize, Events),
+    /// Whether a worker on the engine's own thread has more input at hand than it has sent.
+    Pressed(bool),
     /// A login is verified.
     Verdict(Box<Verdict>),
     /// The disk has finished something.
@@ -77,6 +79,8 @@ pub struct EnginePort {
     open: Commands,
     spare: Vec<Commands>,
     unspent: usize,
+    /// What the engine was last told, if it is told.
+    is_pressed: Option<bool>,
     to_engine: UnboundedSender<ToEngine>,
     from_engine: UnboundedReceiver<FromEngine>,
 }
@@ -90,7 +94,24 @@ impl EnginePort {
     ) -> (Self, UnboundedSender<FromEngine>) {
         let (sender, from_engine) = unbounded_channel();
         let (open, spare) = Default::default();
-        (Self { worker, clock, open, spare, unspent: 0, to_engine, from_engine }, sender)
+        (
+            Self {
+                worker,
+                clock,
+                open,
+                spare,
+                unspent: 0,
+                is_pressed: None,
+                to_engine,
+                from_engine,
+            },
+            sender,
+        )
+    }
+
+    /// Notes that the worker and the engine share a thread.
+    pub fn share_thread(&mut self) {
+        self.is_pressed = Some(false);
     }
 
     /// The worker's index, for [`ConnectionId::new`](braidmq_model::ConnectionId::new).
@@ -124,6 +145,14 @@ impl EnginePort {
         self.unspent += 1;
         let batch = std::mem::replace(&mut self.open, self.spare.pop().unwrap_or_default());
         self.send(ToEngine::Commands(self.worker, batch));
+    }
+
+    /// Tells the engine whether more input is at hand, if the two share a thread.
+    pub fn set_pressed(&mut self, is_pressed: bool) {
+        if self.is_pressed == Some(!is_pressed) {
+            self.is_pressed = Some(is_pressed);
+            self.send(ToEngine::Pressed(is_pressed));
+        }
     }
 
     /// Waits for the engine; `None` means that it has stopped. Safe to cancel.

@@ -236,6 +236,12 @@ impl Store {
         self.begun = Some(Checkpoint { position, root, pins, next_page, ..Checkpoint::default() });
     }
 
+    /// Whether a checkpoint is on its way to the disk.
+    #[inline]
+    pub fn is_saving(&self) -> bool {
+        self.schedule.is_under_way()
+    }
+
     /// Whether a checkpoint has begun and is not finished.
     #[inline]
     pub fn awaits_changes(&self) -> bool {

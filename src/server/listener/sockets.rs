@@ -36,8 +36,7 @@ pub fn claim(config: &Config) -> Result<Claims, ServeError> {
     };
     let sockets = (config.endpoints.iter())
         .map(|&endpoint| bind(endpoint).map_err(|cause| ServeError::Listen { endpoint, cause }));
-    let all_cores = || std::thread::available_parallelism().map_or(1, Into::into);
-    let start = |settings| Tls::start(settings, config.cores.unwrap_or_else(all_cores));
+    let start = |settings| Tls::start(settings, config.core_count());
     let tls = config.tls.as_ref().map(start).transpose()?.map(Arc::new);
     Ok(Claims { sockets: sockets.collect::<Result<_, _>>()?, tls })
 }

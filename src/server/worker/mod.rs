@@ -168,6 +168,7 @@ impl Worker {
         self.read();
         self.tick(context);
         self.shared.input_budget.resume_waiting(&mut self.shared.line);
+        self.shared.port.set_pressed(!self.shared.line.is_empty());
         self.submit(context);
 
         if let Some(began_ms) = self.shared.stopping_ms
