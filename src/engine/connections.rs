@@ -92,7 +92,7 @@ impl Connection {
 
     /// The channel, which is opened if need be.
     #[inline(always)]
-    pub fn channel_mut(&mut self, id: ChannelId) -> &mut Channel {
+    fn channel_mut(&mut self, id: ChannelId) -> &mut Channel {
         if self.channel(id).is_none() {
             return self.open_channel(id);
         }

@@ -21,7 +21,7 @@ pub const AT_ONCE: Position = Position(0);
 /// What an event waits for if its record is about to be written.
 pub const OPEN_BATCH: Position = Position(u64::MAX - 1);
 
-pub const EVENT_BYTES: usize = size_of::<(ConnectionId, Event)>();
+pub const ONE_EVENT_BYTES: usize = size_of::<(ConnectionId, Event)>();
 const SPARE_BATCHES: usize = 8;
 
 /// One worker's events in one stage.
@@ -150,8 +150,8 @@ impl Outbox {
         {
             batch.events = spare;
         }
-        batch.weight += EVENT_BYTES + bytes;
-        self.weight += EVENT_BYTES + bytes;
+        batch.weight += ONE_EVENT_BYTES + bytes;
+        self.weight += ONE_EVENT_BYTES + bytes;
         batch
     }
 
@@ -271,7 +271,7 @@ impl Core {
         (owner, messages, bytes): (&Bytes, &[DirectMessage], usize),
         manner: DirectManner<'_>,
     ) {
-        let weight = bytes + (messages.len() - 1) * EVENT_BYTES;
+        let weight = bytes + (messages.len() - 1) * ONE_EVENT_BYTES;
         let batch = self.outbox.admit(to, &mut self.connections[to].stage, AT_ONCE, weight);
         let (chunk, identifiers) =
             (batch.borrowed(owner, owner).chunk, batch.identifiers(manner.identifiers));

@@ -1,5 +1,7 @@
 //! Finds the faults of a [`Config`] that show with no port and no data.
 
+use std::net::IpAddr;
+
 use super::Config;
 use super::tls::Material;
 use crate::access::Tokens;
@@ -18,8 +20,11 @@ pub fn check(config: &Config) -> Result<(), String> {
     for (index, a) in config.endpoints.iter().enumerate() {
         for b in &config.endpoints[..index] {
             let (ip, other, port) = (a.address.ip(), b.address.ip(), a.address.port());
-            let covers = ip.is_unspecified() || other.is_unspecified();
-            let overlap = ip == other || covers && ip.is_ipv4() == other.is_ipv4();
+            // `[::]` takes IPv4 too.
+            let covers = |wide: IpAddr, ip: IpAddr| {
+                wide.is_unspecified() && (wide.is_ipv6() || ip.is_ipv4())
+            };
+            let overlap = ip == other || covers(ip, other) || covers(other, ip);
             if overlap && port != 0 && port == b.address.port() {
                 return Err(format!("{} and {} both have port {port}", b.names()[0], a.names()[0]));
             }

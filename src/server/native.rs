@@ -9,7 +9,7 @@ use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use braidmq_model::{Command, Commands, ConnectionId, Event, Events, Farewell, Timestamp};
+use braidmq_model::{Command, Commands, ConnectionId, Event, Events, Farewell, Span, Timestamp};
 use braidmq_native::service::{self, Engine, Link, Node};
 use futures_util::StreamExt;
 use tokio::sync::{mpsc, watch};
@@ -235,8 +235,7 @@ impl Hub {
                 slot.share.list.reserve(if self.addressed.is_empty() { left + 1 } else { 1 });
                 self.addressed.push(connection.slot());
             }
-            if let Event::Delivery(delivery) = &mut event {
-                let chunk = &mut delivery.message.chunk;
+            if let Some(Span { chunk, .. }) = event.span_mut() {
                 if slot.last_chunk.replace(*chunk) != Some(*chunk) {
                     slot.share.chunks.push(events.chunks[*chunk as usize].clone());
                 }

@@ -26,7 +26,8 @@ macro_rules! keys {
 keys! {
     /// The user's own, under a name: an AMQP header, an MQTT user property, a native property.
     Header = 0,
-    /// Void: the AMQP message had a header table, though perhaps an empty one.
+    /// The AMQP message had a header table, though perhaps an empty one. It is void, or a byte that
+    /// tells which other properties were derived from that table.
     HeaderTable = 1,
     /// Text: the body's media type.
     ContentType = 2,

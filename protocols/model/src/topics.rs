@@ -148,7 +148,7 @@ impl std::str::FromStr for Durability {
 /// The settings of a topic.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TopicSettings {
-    /// How many queues it has, from 1 to 256. A message's key picks its queue.
+    /// How many queues it has, from 1 to 255. A message's key picks its queue.
     pub queues: u16,
     /// The MQTT filters of the subjects that it captures; with `None`, `NAME/#`.
     pub captures: Option<Vec<String>>,

@@ -201,11 +201,7 @@ impl<'a> Block<'a> {
 
     /// The value of a property that is a string or binary data.
     pub fn bytes(self, id: Id) -> Option<&'a [u8]> {
-        let mut rest = self.encoded;
-        let mut entries = std::iter::from_fn(|| {
-            (!rest.is_empty()).then(|| Entry::read(&mut rest, self.present).ok())?
-        });
-        entries.find(|entry| entry.id == id).map(|entry| entry.bytes)
+        self.entries().find(|entry| entry.id == id).map(|entry| entry.bytes)
     }
 
     #[inline]

@@ -38,11 +38,11 @@ pub fn commands_frame(worker: usize, commands: &mut Commands) -> Vec<u8> {
 pub fn events_frame(
     worker: usize,
     events: &mut Events,
-    mut keep: impl FnMut(ConnectionId, &Event) -> bool,
+    mut keep: impl FnMut(&Event) -> bool,
 ) -> Vec<u8> {
     let (mut chunk, mut copied) = (Vec::new(), HashMap::<Span, Span>::default());
     let mut list = Vec::with_capacity(events.list.len());
-    for (id, mut event) in events.list.drain(..).filter(|(id, event)| keep(*id, event)) {
+    for (id, mut event) in events.list.drain(..).filter(|(_, event)| keep(event)) {
         if let Some(span) = event.span_mut() {
             let Span { chunk: source, start, length } = *span;
             *span = *copied.entry(*span).or_insert_with(|| {

@@ -129,7 +129,7 @@ impl Session<'_> {
             };
             let (is_congested, mut dropped) =
                 (self.unsent_bytes.load(Relaxed) > CONGESTED_BYTES, 0);
-            let frame = frames::events_frame(place, &mut events, |_, event| {
+            let frame = frames::events_frame(place, &mut events, |event| {
                 self.note(event);
                 let drops = is_congested && matches!(event, Event::Delivery(it) if it.is_direct());
                 dropped += u64::from(drops);

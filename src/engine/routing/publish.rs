@@ -27,18 +27,19 @@ impl Core {
         let Some(Caller { vhost, .. }) = self.connections.caller(connection, channel) else {
             return Ok(());
         };
-        // Made anew for each use: a copy would wait for all earlier writes to reach the cache.
+        // These are made anew for each use: a copy would wait for all earlier writes to reach the cache.
         let caller = || Caller { connection, channel, vhost };
-        let message = Message::new(&input[publish.start as usize..][..publish.length as usize]);
+        let bytes = &input[publish.start as usize..][..publish.length as usize];
+        let message = || Message::new(bytes);
         self.observe_publish(connection);
         self.counters.received += 1;
         self.counters.received_bytes += u64::from(publish.length);
         let result = match publish.staged {
-            _ if let Err(refusal) = self.authorize_publish(caller(), message) => {
+            _ if let Err(refusal) = self.authorize_publish(caller(), message()) => {
                 Err(refusal.into())
             }
-            true => self.stage(caller(), message, publish.mandatory),
-            false => self.take_message(caller(), publish, message, input),
+            true => self.stage(caller(), message(), publish.mandatory),
+            false => self.take_message(caller(), publish, message(), input),
         };
         match result {
             Ok(()) => Ok(()),

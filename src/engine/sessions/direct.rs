@@ -7,7 +7,7 @@ use braidmq_model::{ConnectionId, Message, SubscriptionOptions};
 use bytes::Bytes;
 
 use crate::engine::groups::Taker;
-use crate::engine::outbox::EVENT_BYTES;
+use crate::engine::outbox::ONE_EVENT_BYTES;
 use crate::engine::state::{GroupId, Manner, QueueId};
 use crate::engine::{Core, limits};
 
@@ -78,7 +78,7 @@ impl Core {
         let run = &mut self.direct_run;
         run.messages.push(DirectMessage::within(message, owner));
         run.bytes += message.as_bytes().len();
-        let weight = run.bytes + run.messages.len() * EVENT_BYTES;
+        let weight = run.bytes + run.messages.len() * ONE_EVENT_BYTES;
         if weight * self.state.queues[queue].watchers.len() >= limits::EVENT_BYTES {
             self.flush_direct();
         }

@@ -51,6 +51,18 @@ pub struct Entry {
     pub qos: Qos,
 }
 
+static BLANK: Entry = Entry {
+    enqueued: Position(0),
+    time: Timestamp(0),
+    expires: Timestamp(0),
+    message: Location::LOST,
+    overlay: Location::LOST,
+    body_length: 0,
+    key: 0,
+    tag: 0,
+    qos: Qos::AtMostOnce,
+};
+
 /// The entries from [`first`](Self::first) to [`end`](Self::end). An empty index owns no heap.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Index {
@@ -109,8 +121,8 @@ impl Index {
         }
         // `push_back` is not inlined, and would reload the entry from the stack in wider pieces
         // than it was stored in. Such a load waits for all earlier stores, and those to the log miss
-        // the cache.
-        *self.recent.push_back_mut(Entry::default()) = entry;
+        // the cache. The blank is hidden so that it too is copied whole, not stored field by field.
+        *self.recent.push_back_mut(*std::hint::black_box(&BLANK)) = entry;
     }
 
     /// The entry at `offset`. A page that is not cached is read on the caller's thread. If it is

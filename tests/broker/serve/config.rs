@@ -81,6 +81,7 @@ fn a_fault_is_named_with_its_place_and_its_remedy() {
         ("jwt-issuer = 'me'", "line 1: `jwt-issuer` needs"),
         ("jwt-keys = '/nowhere/keys'", "/nowhere/keys"),
         ("amqp = '0.0.0.0:1883'", "mqtt and amqp both have port 1883"),
+        ("amqp = '[::]:1883'", "mqtt and amqp both have port 1883"),
     ] {
         let error = check(file, &[], &[]).unwrap_err();
         assert!(error.contains(words) && error.lines().count() == 1, "{error}");
