@@ -13,6 +13,8 @@ const KEPT_SWEEPS: u64 = 3;
 /// Under a light load each batch is one block and mostly padding, which is not worth the whole
 /// budget. Touching that much new memory would also delay the messages in it.
 const KEPT_BATCHES: usize = 1024;
+/// Until the earlier runs would fill a usual buffer, new ones are smaller, and have no huge pages.
+const QUIET_DIVISOR: usize = 4;
 
 /// A buffer and the position of its first byte, which is the first of a block.
 pub struct Run {
@@ -73,7 +75,7 @@ impl Tail {
 
     /// A run for a log that may stay quiet: it takes memory page by page.
     fn quiet_run(start: u64, buffer_bytes: usize) -> Run {
-        Run { batches: 0, start, buffer: Buffer::new(blocks(buffer_bytes / 4)) }
+        Run { batches: 0, start, buffer: Buffer::new(blocks(buffer_bytes / QUIET_DIVISOR)) }
     }
 
     /// The run that holds `location`.
@@ -102,8 +104,11 @@ impl Tail {
         let (whole, unfinished) = filled.split_at(filled.len() / BLOCK * BLOCK);
         let needed = unfinished.len() + bytes;
         let reused = self.free.pop_if(|buffer| buffer.capacity() >= needed);
-        let mut buffer =
-            reused.unwrap_or_else(|| Buffer::new(huge_blocks(needed.max(self.buffer_bytes))));
+        let is_busy = self.earlier_bytes >= self.buffer_bytes;
+        let mut buffer = reused.unwrap_or_else(|| match is_busy {
+            true => Buffer::new(huge_blocks(needed.max(self.buffer_bytes))),
+            false => Buffer::new(blocks(needed.max(self.buffer_bytes / QUIET_DIVISOR))),
+        });
         buffer.append(unfinished);
         let run = Run { batches: 0, start: self.current.start + whole.len() as u64, buffer };
         let full = mem::replace(&mut self.current, run);

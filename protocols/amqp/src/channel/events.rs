@@ -5,8 +5,9 @@ use braidmq_model::{
     Verdict,
 };
 
+use super::template::Template;
 use super::{Answer, Channel, Link, Pending};
-use crate::content::{Content, Progress};
+use crate::content::{Content, Progress, write_body};
 use crate::fault::{Code, Fault, NOT_NOW};
 use crate::frame::FrameWriter;
 use crate::limits;
@@ -23,7 +24,7 @@ impl Channel {
         &mut self,
         delivery: &Delivery,
         message: Message<'_>,
-        link: &Link,
+        link: &mut Link,
         turn: &mut Turn<'_>,
     ) {
         if self.close_written {
@@ -32,19 +33,28 @@ impl Channel {
         let progress = Progress { stream_offset: None, failures: delivery.failures };
         let mut content = Content { message, progress, now: turn.now };
         let (tag, redelivered) = (delivery.tag.to_be_bytes(), [delivery.redelivered.into()]);
+        let out = &mut *turn.output;
         if let Some(remaining) = self.got.take() {
-            let method = FrameWriter::method(turn.output, self.id, MethodId::GET_OK);
+            let method = FrameWriter::method(out, self.id, MethodId::GET_OK);
             let method = content.route(method.bytes(&tag).bytes(&redelivered));
             method.bytes(&remaining.to_be_bytes()).end();
+            content.write_header(self.id, link.frame_max, out);
         } else if let Some(consumer) = self.consumers.get(delivery.consumer) {
-            content.progress.stream_offset = consumer.shows_offsets.then_some(delivery.offset);
-            let method = FrameWriter::method(turn.output, self.id, MethodId::DELIVER);
-            let method = method.short(consumer.tag.as_bytes()).bytes(&tag).bytes(&redelivered);
-            content.route(method).end();
+            let is_plain = !consumer.shows_offsets && Template::suits(delivery, message);
+            let (name, start) = (consumer.tag.as_bytes(), out.len());
+            if !(is_plain && link.template.write(delivery, name, message, out)) {
+                content.progress.stream_offset = consumer.shows_offsets.then_some(delivery.offset);
+                let method = FrameWriter::method(out, self.id, MethodId::DELIVER);
+                content.route(method.short(name).bytes(&tag).bytes(&redelivered)).end();
+                content.write_header(self.id, link.frame_max, out);
+                if is_plain {
+                    link.template.keep(self.id, message, &out[start..]);
+                }
+            }
         } else {
             return;
         }
-        content.write(self.id, link.frame_max, turn.output);
+        write_body(message.body(), self.id, link.frame_max, out);
     }
 
     /// Gives a mandatory message back.

@@ -11,6 +11,7 @@ mod consumers;
 mod events;
 mod methods;
 mod publish;
+mod template;
 mod topology;
 
 use std::collections::{HashSet, VecDeque};
@@ -20,6 +21,7 @@ use braidmq_model::{ChannelId, ConsumerId, Request, Turn};
 use self::confirms::Confirms;
 use self::consumers::Consumers;
 use self::publish::Incoming;
+use self::template::Template;
 use crate::fault::Fault;
 use crate::login::Capabilities;
 use crate::method::MethodId;
@@ -43,6 +45,7 @@ pub(crate) struct Link {
     pub probes: usize,
     /// Whether the last of them to be answered found its queue.
     pub probe_found: bool,
+    template: Template,
 }
 
 impl Link {
@@ -58,6 +61,7 @@ impl Link {
             partial_bytes: 0,
             probes: 0,
             probe_found: false,
+            template: Template::default(),
         }
     }
 }

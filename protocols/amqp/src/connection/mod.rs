@@ -202,7 +202,7 @@ impl Frontend for Connection {
             Event::Delivery(delivery) => {
                 if let Ok(place) = self.find(delivery.channel) {
                     let message = events.message(delivery.message);
-                    self.channels[place].deliver(delivery, message, &self.link, turn);
+                    self.channels[place].deliver(delivery, message, &mut self.link, turn);
                 }
             }
             Event::Receipt(receipt) => {

@@ -18,7 +18,7 @@ mod table;
 use braidmq_model::{Key, Kind, Value};
 
 pub(crate) use self::inbound::{ContentHeader, PublishMethod, Publisher};
-pub(crate) use self::outbound::{Content, Progress};
+pub(crate) use self::outbound::{Content, Progress, write_body};
 pub(crate) use self::table::check_readable;
 use crate::fault::Fault;
 use crate::limits::LATEST_TIME_S;

@@ -38,24 +38,20 @@ impl Content<'_> {
     }
 
     /// Writes the header and body frames, none larger than `frame_max`.
-    #[inline(always)]
     pub fn write(&self, channel: ChannelId, frame_max: usize, out: &mut Vec<u8>) {
-        let body = self.message.body();
+        self.write_header(channel, frame_max, out);
+        write_body(self.message.body(), channel, frame_max, out);
+    }
+
+    /// Writes the header frame, no larger than `frame_max`.
+    #[inline(never)]
+    pub fn write_header(&self, channel: ChannelId, frame_max: usize, out: &mut Vec<u8>) {
         let frame = FrameWriter::new(out, frame::HEADER, channel)
             .bytes(&[BASIC_CLASS[0], BASIC_CLASS[1], 0, 0])
-            .bytes(&(body.len() as u64).to_be_bytes());
+            .bytes(&(self.message.body().len() as u64).to_be_bytes());
         let mut fields = Fields::default();
         fields.gather(self);
         self.write_fields(&fields, frame, frame_max);
-
-        if body.len() > frame_max {
-            out.reserve(
-                body.len() + body.len().div_ceil(frame_max - FRAMING_BYTES) * FRAMING_BYTES,
-            );
-        }
-        for part in body.chunks(frame_max - FRAMING_BYTES) {
-            FrameWriter::new(out, frame::BODY, channel).bytes(part).end();
-        }
     }
 
     #[inline(always)]
@@ -149,6 +145,17 @@ impl Content<'_> {
         let length = (out.len() - start) as u32;
         out[start - 4..start].copy_from_slice(&length.to_be_bytes());
         omitted
+    }
+}
+
+/// Writes the frames of a body, none larger than `frame_max`.
+#[inline(always)]
+pub(crate) fn write_body(body: &[u8], channel: ChannelId, frame_max: usize, out: &mut Vec<u8>) {
+    if body.len() > frame_max {
+        out.reserve(body.len() + body.len().div_ceil(frame_max - FRAMING_BYTES) * FRAMING_BYTES);
+    }
+    for part in body.chunks(frame_max - FRAMING_BYTES) {
+        FrameWriter::new(out, frame::BODY, channel).bytes(part).end();
     }
 }
 

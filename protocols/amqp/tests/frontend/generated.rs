@@ -122,3 +122,43 @@ fn every_stored_message_converts_within_the_frame_limit() {
         assert_eq!(content(&rig.written()).1, Message::new(&stored).body(), "seed {seed}");
     }
 }
+
+#[test]
+fn a_run_of_deliveries_is_written_as_each_would_be_alone() {
+    let consuming = || {
+        let mut rig = Rig::open();
+        rig.exchange(&on(2, method!(channel::Open)));
+        for (channel, tag) in [(1, "c"), (1, "cc"), (1, "d"), (2, "c")] {
+            let consume = method!(basic::Consume { queue: "q".into(), consumer_tag: tag.into() });
+            rig.exchange(&on(channel, consume));
+        }
+        rig
+    };
+    for seed in 0..40 {
+        let rng = &mut Rng::with_seed(seed);
+        let (keys, kinds) = ([word(rng), word(rng)], [(); 2].map(|()| properties(rng, &KEPT)));
+        let (mut together, mut choices) = (consuming(), [0; 6]);
+        for tag in 1..40 {
+            choices[rng.usize(..6)] = rng.usize(..4);
+            let [key, kind, body, reader, redelivered, failures] = choices;
+            let body = vec![tag as u8; [0, 5, 6, 9000][body]];
+            let frames = publish("x", &keys[key % 2], kinds[kind % 2].clone(), &body);
+            let message = Rig::open().store(&frames);
+            let (channel, consumer) = [(1, 0), (1, 1), (1, 2), (2, 0)][reader];
+            let delivery = Delivery {
+                message: span(&message),
+                channel: ChannelId(channel),
+                consumer: ConsumerId(consumer),
+                tag,
+                redelivered: redelivered == 3,
+                failures: u8::from(failures == 3),
+                ..Delivery::default()
+            };
+            let [written, expected] = [&mut together, &mut consuming()].map(|rig| {
+                rig.handle(&message, [Event::Delivery(delivery)]);
+                rig.written()
+            });
+            assert!(expected.len() >= 2 && written == expected, "seed {seed}, tag {tag}");
+        }
+    }
+}
