@@ -21,8 +21,8 @@ use crate::store::{Disk, Options, Position, Recovery, Runner, Store, StoreError}
 pub const FULL_BATCH_BYTES: usize = 2 << 20;
 /// How long records that nobody waits for, such as acknowledgements, stay unsealed.
 const LAZY_SEAL_MS: u64 = 20;
-/// While more input is at hand, a batch of such a size waits so long to grow.
-const GROWING_BYTES: Range<usize> = 32 << 10..400 << 10;
+/// While more input is at hand, a batch of at least this size waits so long to grow.
+const GROWING_BYTES: usize = 32 << 10;
 const GROWING_MS: u64 = 2;
 const KEPT_SCRATCH_BYTES: usize = 64 << 10;
 
@@ -239,7 +239,7 @@ impl Core {
         let Some(since) = self.journal.open_since.filter(|_| !log.is_syncing()) else {
             return Timestamp::NEVER;
         };
-        let may_grow = self.journal.is_pressed && GROWING_BYTES.contains(&log.open_bytes());
+        let may_grow = self.journal.is_pressed && log.open_bytes() >= GROWING_BYTES;
         since.after(match self.outbox.awaits_seal() {
             true if may_grow => GROWING_MS,
             true => 0,

@@ -44,7 +44,7 @@ const BATCH_NEWCOMERS: usize = 64;
 // What one turn takes on. The rest waits for the next, after the engine has had its own.
 const TURN_EVENT_BATCHES: usize = 64;
 const TURN_READS: usize = 512;
-const TURN_READ_BYTES: usize = 256 << 10;
+const TURN_READ_BYTES: usize = 512 << 10;
 const TURN_TICKS: usize = 1024;
 
 /// A client that a listener hands to a worker.

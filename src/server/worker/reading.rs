@@ -14,7 +14,7 @@ use super::Shared;
 use super::connection::{Connection, Phase};
 use crate::server::transport::RECORD_BYTES;
 
-const READ_BYTES: usize = 128 << 10;
+const READ_BYTES: usize = 256 << 10;
 /// What a transport may make of a read.
 const FRESH_BYTES: usize = READ_BYTES + RECORD_BYTES;
 /// The room for leftovers in front of a read.
