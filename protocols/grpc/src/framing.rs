@@ -67,13 +67,25 @@ pub async fn call(
     let response = channel.call(request).await.map_err(broken)?;
     check_status(response.headers())?;
     if !response.status().is_success() {
-        return Err(Status::unavailable(format!("the answer is HTTP's {}", response.status())));
+        // A proxy's answer, by gRPC's table of HTTP's statuses.
+        let code = match response.status().as_u16() {
+            400 => Code::Internal,
+            401 => Code::Unauthenticated,
+            403 => Code::PermissionDenied,
+            404 => Code::Unimplemented,
+            429 | 502..=504 => Code::Unavailable,
+            _ => Code::Unknown,
+        };
+        return Err(Status::new(code, format!("the answer is HTTP's {}", response.status())));
     }
     Ok(Incoming::new(response.into_body(), limit_bytes))
 }
 
 fn check_status(headers: &HeaderMap) -> Result<(), Status> {
-    Status::from_header_map(headers).filter(|status| status.code() != Code::Ok).map_or(Ok(()), Err)
+    // Nothing here uses the details, and tonic panics if they are not base64.
+    let mut headers = headers.clone();
+    headers.remove(Status::GRPC_STATUS_DETAILS);
+    Status::from_header_map(&headers).filter(|status| status.code() != Code::Ok).map_or(Ok(()), Err)
 }
 
 /// The messages of a request or a response.

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use http_body::Frame as Part;
 use http_body_util::StreamBody;
 use tonic::body::Body;
+use tonic::codegen::http::{HeaderMap, HeaderValue};
 use tonic::{Code, Status};
 
 fn incoming(parts: Vec<Bytes>, limit_bytes: usize) -> Incoming {
@@ -53,4 +54,18 @@ async fn a_large_message_passes_without_a_copy_and_before_the_status() {
     let mut incoming = Incoming::new(body, large.len());
     assert_eq!(incoming.message().await.unwrap().unwrap().0.as_ptr(), large.as_ptr());
     assert_eq!(incoming.message().await.unwrap_err().message(), "taken");
+}
+
+#[tokio::test]
+async fn a_malformed_trailer_is_at_worst_an_error() {
+    for name in ["grpc-status", "grpc-message", "grpc-status-details-bin"] {
+        for value in [&b"!"[..], b"", b"%", b"%ff", b"\xff", b"99999999999"] {
+            let mut trailers = HeaderMap::new();
+            trailers.insert("grpc-status", HeaderValue::from_static("10"));
+            trailers.insert(name, HeaderValue::from_bytes(value).unwrap());
+            let parts = [Ok::<_, Infallible>(Part::<Bytes>::trailers(trailers))];
+            let body = Body::new(StreamBody::new(tokio_stream::iter(parts)));
+            assert!(Incoming::new(body, 8).message().await.is_err(), "{name}: {value:?}");
+        }
+    }
 }
