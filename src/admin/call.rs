@@ -238,7 +238,7 @@ impl Call {
     pub async fn send(&mut self, commands: Vec<Command>, messages: Vec<u8>) -> Outcome<()> {
         let link = self.visit.link();
         let list = commands.into_iter().map(|command| (link.connection, command)).collect();
-        link.commands.send(Commands { list, messages }).await.map_err(|_| Fault::stopping())
+        link.send(Commands { list, messages }).await.ok_or_else(Fault::stopping)
     }
 
     /// The next events, unless one of them refuses a command that is no request, or ends the login.

@@ -6,6 +6,11 @@ use braidmq_model::{
 };
 use tokio::sync::mpsc;
 
+/// The line to the engine is long for the sake of small batches. One of this size joins it only
+/// behind a few others, which bounds the line's memory.
+const LARGE_BATCH_BYTES: usize = 128 << 10;
+const AHEAD_OF_LARGE: usize = 3;
+
 /// Hands out connections to the engine.
 pub trait Engine: Send + Sync + 'static {
     /// A new connection, unless the broker is stopping or has no room for one.
@@ -46,7 +51,12 @@ pub struct Link {
 impl Link {
     /// Passes commands on. `None` means that the broker has stopped.
     pub async fn send(&self, commands: Commands) -> Option<()> {
-        self.commands.send(commands).await.ok()
+        let places = match commands.messages.len() {
+            ..LARGE_BATCH_BYTES => 1,
+            _ => self.commands.max_capacity().saturating_sub(AHEAD_OF_LARGE).max(1),
+        };
+        self.commands.reserve_many(places).await.ok()?.next()?.send(commands);
+        Some(())
     }
 
     /// Says who is at the other end. `None` means that the broker has stopped.
