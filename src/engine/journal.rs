@@ -233,7 +233,7 @@ impl Core {
         Ok(())
     }
 
-    /// When the open batch is sealed, unless the disk is busy.
+    /// When the open batch is sealed if it does not fill up.
     pub fn next_seal(&self) -> Timestamp {
         let log = &self.store.log;
         let Some(since) = self.journal.open_since.filter(|_| !log.is_syncing()) else {

@@ -271,7 +271,7 @@ impl Worker {
 
     fn drain(&mut self) {
         for slot in std::mem::take(&mut self.shared.draining) {
-            self.serve(slot, Connection::drain_backlog);
+            self.serve(slot, Connection::resume_draining);
         }
     }
 
@@ -280,7 +280,7 @@ impl Worker {
             let Some(connection) = &mut self.connections[slot] else { continue };
             connection.socket.note(event);
             connection.join_line(&mut self.shared);
-            if connection.backlog.is_some() {
+            if connection.backlog.as_ref().is_some_and(|backlog| !backlog.is_listed) {
                 self.serve(slot, Connection::drain_backlog);
             }
         }

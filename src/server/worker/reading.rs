@@ -7,6 +7,7 @@
 //! - A client that holds such input has to make progress, or it is disconnected.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use braidmq_model::{Frontend, Interruption, Status, Turn};
 
@@ -20,6 +21,9 @@ const FRESH_BYTES: usize = READ_BYTES + RECORD_BYTES;
 /// The room for leftovers in front of a read.
 const CARRIED_BYTES: usize = FRESH_BYTES;
 pub const BUFFER_BYTES: usize = CARRIED_BYTES + FRESH_BYTES;
+
+/// Input of such a size grows fivefold, and so is moved less often. Untouched pages cost nothing.
+const LEAPING_BYTES: Range<usize> = 128 << 10..1 << 20;
 
 const BUDGET_BYTES: usize = 256 << 20;
 /// What any connection may hold, and read at once, when the budget is spent.
@@ -94,6 +98,14 @@ pub struct Partial {
 impl Partial {
     fn rest(&self) -> &[u8] {
         &self.bytes[self.taken_bytes..]
+    }
+
+    fn append(&mut self, fresh: &[u8]) {
+        let length = self.bytes.len();
+        if self.bytes.capacity() - length < fresh.len() && LEAPING_BYTES.contains(&length) {
+            self.bytes.reserve_exact(4 * length + fresh.len());
+        }
+        self.bytes.extend_from_slice(fresh);
     }
 
     fn advance(&mut self, taken_bytes: usize) {
@@ -198,8 +210,8 @@ impl Connection {
         let mut partial = self.partial.take();
         match &mut partial {
             // The shorter of the two is copied to the other.
-            Some(partial) if partial.rest().len() > fresh_bytes => {
-                partial.bytes.extend_from_slice(&input[CARRIED_BYTES..end]);
+            Some(partial) if partial.rest().len() >= fresh_bytes => {
+                partial.append(&input[CARRIED_BYTES..end]);
                 let taken_bytes = self.frontend.receive(partial.rest(), &mut turn);
                 partial.advance(taken_bytes);
             }

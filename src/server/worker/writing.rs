@@ -144,7 +144,6 @@ impl Connection {
 
     pub fn drain_backlog(&mut self, shared: &mut Shared) {
         let Some(backlog) = &mut self.backlog else { return };
-        backlog.is_listed = false;
         let mut total_bytes = 0;
         while let Some(bytes) = backlog.front()
             && total_bytes < WRITE_BYTES
@@ -166,6 +165,14 @@ impl Connection {
             }
         }
         self.drain_later(shared);
+    }
+
+    /// Follows [`drain_later`](Self::drain_later).
+    pub fn resume_draining(&mut self, shared: &mut Shared) {
+        if let Some(backlog) = &mut self.backlog {
+            backlog.is_listed = false;
+        }
+        self.drain_backlog(shared);
     }
 
     /// A socket that is not full reports nothing, so its backlog goes on in the next turn unasked.
