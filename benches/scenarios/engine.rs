@@ -209,7 +209,7 @@ pub async fn share_in_amqp(setup: &Setup) -> Result<String> {
 async fn share(setup: &Setup, protocol: &str) -> Result<String> {
     let broker = Broker::start_with(setup, &["--cores=2"])?;
     let before = Work::of(broker.pid()?)?;
-    let options = format!("--in {protocol} --persistent {PAIRS} {}", setup.lasting(5));
+    let options = format!("--in {protocol} --persistent {PAIRS} --ahead 4000 {}", setup.lasting(5));
     let delivered = broker.load(&options).await?.delivered;
     let Work { engine_ns, log_ns, workers_ns, others_ns } =
         Work::of(broker.pid()?)?.each(before, measured(delivered)?.count);

@@ -59,10 +59,15 @@ impl Tasks {
     }
 }
 
+/// A miss searches all that is loaded, so the messages that follow one are read with no look.
+const PRESUMED_COLD: u8 = 31;
+
 /// The messages for one load.
 #[derive(Default)]
 pub struct ReadAhead {
     cold: Vec<Location>,
+    /// How many more are taken to be cold with no look.
+    presumed_cold: u8,
     messages: usize,
     bytes: usize,
     is_delivered: bool,
@@ -77,7 +82,11 @@ impl ReadAhead {
     /// Adds a message that will be needed, and tells whether there is room for more.
     pub fn add(&mut self, log: &Log, message: Location, overlay: Location) -> bool {
         let parts = [message, overlay].into_iter().filter(|part| part.length > 0);
-        if parts.clone().any(|part| log.view(part).is_none()) {
+        if self.presumed_cold > 0 {
+            self.presumed_cold -= 1;
+            self.cold.extend(parts);
+        } else if parts.clone().any(|part| log.view(part).is_none()) {
+            self.presumed_cold = PRESUMED_COLD;
             self.cold.extend(parts);
         }
         self.messages += 1;
