@@ -175,7 +175,7 @@ fn a_backlog_is_drained_after_a_crash_and_then_deleted() {
 
 #[test]
 fn lost_messages_are_reported_and_fail_the_run() {
-    let broker = Broker::start();
+    let broker = Broker::start_unsynced();
     report(&broker, "--count 60 --phase fill");
     let output = run(&broker, "--count 100 --phase drain --timeout 3s");
     assert!(complaint(&output).contains("40 lost"));

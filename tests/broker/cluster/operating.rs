@@ -117,10 +117,14 @@ fn the_sdk_outlives_the_only_node_that_it_was_given() {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
     let client = runtime.block_on(Sdk::connect(cluster.nodes[leader].native)).unwrap();
-    let nodes = runtime.block_on(client.admin().nodes()).unwrap();
+    let mut nodes = Vec::new();
+    wait_until("all nodes are listed", || {
+        nodes = runtime.block_on(client.admin().nodes()).unwrap();
+        nodes.len() == 3
+    });
     let leaders: Vec<_> =
         nodes.iter().filter(|node| node.is_leader).map(|node| &node.address).collect();
-    assert_eq!((nodes.len(), leaders), (3, vec![&cluster.nodes[leader].native.to_string()]));
+    assert_eq!(leaders, [&cluster.nodes[leader].native.to_string()]);
 
     let producer = runtime.block_on(client.producer(ProducerOptions::default())).unwrap();
     let send =

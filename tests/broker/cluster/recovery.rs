@@ -73,6 +73,7 @@ fn damage_does_not_spread_by_a_snapshot() {
     let checkpoints =
         || ["checkpoint-a", "checkpoint-b"].map(|name| fs::read(folder.join(name)).ok());
     let before = checkpoints();
+    Client::resume(&cluster.nodes[damaged], "a-change-to-save");
     wait_until("there is a new checkpoint", || checkpoints() != before);
     spoil(&folder, "the-victim");
     cluster.nodes[empty].kill();
