@@ -11,6 +11,10 @@ use crate::engine::outbox::ONE_EVENT_BYTES;
 use crate::engine::state::{GroupId, Manner, QueueId};
 use crate::engine::{Core, limits};
 
+/// A run may reach this size even if all its copies together then weigh more than the engine's
+/// limit on events, up to twice that. A shorter write to a socket costs mostly its system call.
+const WORTH_A_WRITE_BYTES: usize = 64 << 10;
+
 /// A message within a shared buffer.
 #[derive(Clone, Copy)]
 pub struct DirectMessage {
@@ -79,7 +83,9 @@ impl Core {
         run.messages.push(DirectMessage::within(message, owner));
         run.bytes += message.as_bytes().len();
         let weight = run.bytes + run.messages.len() * ONE_EVENT_BYTES;
-        if weight * self.state.queues[queue].watchers.len() >= limits::EVENT_BYTES {
+        let copies = self.state.queues[queue].watchers.len();
+        let limit = limits::EVENT_BYTES << usize::from(weight < WORTH_A_WRITE_BYTES);
+        if weight * copies >= limit {
             self.flush_direct();
         }
     }
