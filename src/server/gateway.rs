@@ -72,7 +72,7 @@ pub async fn serve_relayed(mut calls: mpsc::Receiver<Relayed>, current: Current)
         let router = timeout(CLIENTS_WAIT, next_router(current.clone()));
         connections.spawn(async move {
             if let Ok(Some(router)) = router.await {
-                http::converse(stream, peer, router).await;
+                http::converse(stream, peer, router, || false).await;
             }
         });
         while connections.try_join_next().is_some() {}

@@ -4,11 +4,9 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::{HeaderValue, Request, header};
-use axum::middleware::map_response;
-use axum::response::Response;
 use braidmq_model::Peer;
 use braidmq_model::limits::{LOGIN_BYTES, LOGIN_MS};
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryFutureExt};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -17,38 +15,49 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 
-use super::listener::{Listener, Seated, Seats};
+use super::listener::{Listener, Seated, Seats, Shares};
 
-const MOST_CONNECTIONS: usize = 128;
+const MOST_CONNECTIONS: usize = 512;
+/// A machine that says nothing on its connections still leaves room for the others.
+const MOST_FROM_ONE_MACHINE: usize = 256;
+const KEPT_ALIVE_FOR_ONE_MACHINE: usize = 128;
 
 /// Serves HTTP clients on `listener` until this is dropped.
 pub async fn serve(listener: Listener, router: Router) {
-    let seats = Seats::new(MOST_CONNECTIONS);
-    let mut clients = Seated::incoming(listener, &seats);
-    // Otherwise clients that poll would keep their seats for ever, and health checks out.
-    let router = router.layer(map_response(move |mut response: Response| {
-        if seats.are_taken() {
-            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-        }
-        std::future::ready(response)
-    }));
+    let (seats, mut shares) = (Seats::new(MOST_CONNECTIONS), Shares::new(MOST_FROM_ONE_MACHINE));
+    let mut clients = Seated::incoming(listener, &seats, move |address| shares.take(address));
     let mut connections = JoinSet::new();
-    while let Some(socket) = clients.next().await {
-        let peer = socket.peer.clone();
-        connections.spawn(converse(socket, peer, router.clone()));
+    while let Some((socket, share)) = clients.next().await {
+        let (peer, seats) = (socket.peer.clone(), seats.clone());
+        // Otherwise clients that poll would keep their seats for ever, and health checks out.
+        let is_crowded = move || seats.are_taken() || share.count() > KEPT_ALIVE_FOR_ONE_MACHINE;
+        connections.spawn(converse(socket, peer, router.clone(), is_crowded));
         while connections.try_join_next().is_some() {}
     }
 }
 
-/// Answers the requests of `peer` on one connection.
-pub async fn converse(socket: impl AsyncRead + AsyncWrite + Unpin, peer: Peer, router: Router) {
+/// Answers the requests of `peer` on one connection, which ends with any that finds it `is_crowded`.
+pub async fn converse(
+    socket: impl AsyncRead + AsyncWrite + Unpin,
+    peer: Peer,
+    router: Router,
+    is_crowded: impl Fn() -> bool,
+) {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(Duration::from_millis(LOGIN_MS));
     builder.max_buf_size(LOGIN_BYTES);
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: Request<Incoming>| {
         request.extensions_mut().insert(peer.clone());
-        router.call(request)
+        let is_last = is_crowded();
+        router.call(request).map_ok(move |mut response| {
+            if is_last {
+                response
+                    .headers_mut()
+                    .insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            response
+        })
     });
     if let Err(error) = builder.serve_connection(TokioIo::new(socket), service).await {
         tracing::debug!(%error, "an HTTP connection failed");

@@ -41,7 +41,8 @@ pub(super) async fn serve(
     let routes = service::routes(links).await.add_service(rocketmq.route()).prepare();
     // The short way wants RocketMQ's own headers, which a page cannot send either.
     let services = rocketmq.before(InterceptedService::new(service::bounded(routes), refuse_pages));
-    let incoming = Seated::incoming(listener, &seats).map(Ok::<_, Infallible>);
+    let incoming = Seated::incoming(listener, &seats, |_| Some(()));
+    let incoming = incoming.map(|(client, ())| Ok::<_, Infallible>(client));
     let server = service::server().serve_with_incoming_shutdown(services, incoming, stopped(stop));
     let mut server = tokio::spawn(server);
 

@@ -9,6 +9,7 @@ mod origin;
 mod preamble;
 mod seated;
 mod seats;
+mod shares;
 mod sockets;
 mod upgrade;
 
@@ -24,6 +25,7 @@ use self::line::Line;
 pub use self::origin::Origin;
 pub use self::seated::Seated;
 pub use self::seats::Seats;
+pub use self::shares::Shares;
 use self::sockets::{Client, in_time};
 pub use self::sockets::{Listener, claim};
 use super::Security;

@@ -1,11 +1,12 @@
 //! Connections for the gRPC and HTTP servers, each of which keeps its seat while it is open.
 
 use std::io::{self, IoSlice};
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use braidmq_model::Peer;
-use futures_util::stream::{Stream, StreamExt};
+use futures_util::stream::{BoxStream, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_rustls::TlsAcceptor;
@@ -26,10 +27,21 @@ pub struct Seated {
 }
 
 impl Seated {
-    /// The clients of `listener`, as seats become free and handshakes end.
-    pub fn incoming(listener: Listener, seats: &Seats) -> impl Stream<Item = Self> + Unpin + use<> {
-        let clients = listener.clients(seats);
-        let greetings = clients.map(|client| in_time(client.address, Self::greet(client)));
+    /// The clients of `listener`, as seats become free and handshakes end. Each comes with what
+    /// `admit` made of its address before the handshake, and is closed if that is `None`.
+    pub fn incoming<T: Send + 'static>(
+        listener: Listener,
+        seats: &Seats,
+        mut admit: impl FnMut(IpAddr) -> Option<T> + Send + 'static,
+    ) -> BoxStream<'static, (Self, T)> {
+        let greetings = listener.clients(seats).map(move |client| {
+            let admitted = admit(client.address.ip());
+            in_time(client.address, async {
+                let admitted =
+                    admitted.ok_or_else(|| io::Error::other("its address has too many"))?;
+                Ok((Self::greet(client).await?, admitted))
+            })
+        });
         // The seats are what bounds them.
         greetings.buffer_unordered(usize::MAX).filter_map(std::future::ready).boxed()
     }

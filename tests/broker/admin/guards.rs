@@ -224,3 +224,25 @@ fn clients_that_keep_their_connections_leave_a_seat_for_the_next() {
     assert!(pollers[0].1 && pollers.iter().any(|(_, is_kept)| !is_kept));
     Api::of(&broker).get("/readyz").is(200);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn one_address_cannot_take_all_seats() {
+    use rustix::net::{self, AddressFamily, SocketType};
+
+    let broker = Broker::start();
+    let connect = |_| {
+        let socket = net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+        net::bind(&socket, &std::net::SocketAddr::from(([127, 0, 0, 2], 0))).unwrap();
+        net::connect(&socket, &broker.http).unwrap();
+        let socket = std::net::TcpStream::from(socket);
+        socket.set_read_timeout(Some(crate::harness::PATIENCE)).unwrap();
+        socket
+    };
+    let mut silent = Vec::from_iter((0..520).map(connect));
+    Api::of(&broker).get("/readyz").is(200);
+    // The last was closed at once, and the first was not: no timeout has made the room.
+    assert_eq!(silent[519].read(&mut [0]).unwrap(), 0);
+    silent[0].write_all(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n").unwrap();
+    assert_eq!(BufReader::new(&silent[0]).lines().next().unwrap().unwrap(), "HTTP/1.1 200 OK");
+}
