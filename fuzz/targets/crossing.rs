@@ -40,7 +40,8 @@ pub fn check(commands: &Commands) {
     }
 }
 
-fn deliver(stored: &[u8]) {
+/// Checks one stored message.
+pub fn deliver(stored: &[u8]) {
     let message = Message::new(stored);
     if let Address::Exchange(exchange) = message.address()
         && str::from_utf8(if exchange.is_empty() { message.subject() } else { exchange }).is_err()
@@ -80,4 +81,6 @@ fn deliver(stored: &[u8]) {
         response.deliveries[0].message.as_ref().map_or(&[][..], |it| &it.body),
         message.body()
     );
+    let delivered = braidmq_rocketmq::delivered(&stored.to_vec().into(), Default::default(), "t");
+    assert_eq!(delivered.body, message.body());
 }

@@ -10,10 +10,12 @@ mod access;
 mod amqp;
 mod crossing;
 mod filter;
+mod grpc;
 mod libfuzzer;
 mod mqtt;
 mod native;
 mod recovery;
+mod rocketmq;
 mod websocket;
 
 use braidmq_rig::{allocation, mutate};
@@ -37,7 +39,8 @@ macro_rules! targets {
     };
 }
 
-static TARGETS: [Target; 7] = targets![mqtt, amqp, native, filter, websocket, access, recovery];
+static TARGETS: [Target; 9] =
+    targets![mqtt, amqp, grpc, native, rocketmq, filter, websocket, access, recovery];
 
 impl Target {
     fn seeds(&self) -> impl Iterator<Item = Vec<u8>> {

@@ -50,13 +50,13 @@ mod field {
 #[derive(Default)]
 pub struct Sent<'a> {
     encoded: &'a [u8],
-    pub written_topic: &'a str,
-    pub topic: Cow<'a, str>,
-    pub id: &'a str,
-    pub kind: MessageType,
-    pub check_after_ms: Option<u64>,
+    pub(crate) written_topic: &'a str,
+    pub(crate) topic: Cow<'a, str>,
+    pub(crate) id: &'a str,
+    pub(crate) kind: MessageType,
+    pub(crate) check_after_ms: Option<u64>,
     /// All of it but the address and the subject.
-    pub envelope: Envelope<'static>,
+    pub(crate) envelope: Envelope<'static>,
     body: Cow<'a, [u8]>,
     is_compressed: bool,
     tag: &'a str,
@@ -179,7 +179,7 @@ impl<'a> Sent<'a> {
 
     /// The id of its transaction, which only a resend shares. Message ids alone can clash: threads
     /// of one Node.js process each count theirs from zero.
-    pub fn transaction_id(&self, sender: &str) -> String {
+    pub(crate) fn transaction_id(&self, sender: &str) -> String {
         let mut context = Context::new(&SHA256);
         for part in [sender.as_bytes(), self.topic.as_bytes(), &self.body[..]] {
             context.update(&(part.len() as u64).to_le_bytes());

@@ -21,6 +21,8 @@ mod telemetry;
 mod time;
 
 pub use braidmq_grpc::protobuf::Frame;
+pub use inbound::Sent;
+pub use outbound::message as delivered;
 pub use service::Service;
 pub use shortcut::Shortcut;
 
