@@ -9,4 +9,4 @@ pub mod framing;
 mod link;
 pub mod protobuf;
 
-pub use link::{Engine, Link, Node, peer_of};
+pub use link::{Engine, Link, Node, peer_of, send_on};

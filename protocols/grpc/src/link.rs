@@ -51,12 +51,7 @@ pub struct Link {
 impl Link {
     /// Passes commands on. `None` means that the broker has stopped.
     pub async fn send(&self, commands: Commands) -> Option<()> {
-        let places = match commands.messages.len() {
-            ..LARGE_BATCH_BYTES => 1,
-            _ => self.commands.max_capacity().saturating_sub(AHEAD_OF_LARGE).max(1),
-        };
-        self.commands.reserve_many(places).await.ok()?.next()?.send(commands);
-        Some(())
+        send_on(&self.commands, commands).await
     }
 
     /// Says who is at the other end. `None` means that the broker has stopped.
@@ -107,6 +102,16 @@ impl Link {
         // An engine that has stopped has ended the connection itself.
         self.send(Commands { list, ..Commands::default() }).await;
     }
+}
+
+/// [`Link::send`], for one who waits for the link's events meanwhile.
+pub async fn send_on(line: &mpsc::Sender<Commands>, commands: Commands) -> Option<()> {
+    let places = match commands.messages.len() {
+        ..LARGE_BATCH_BYTES => 1,
+        _ => line.max_capacity().saturating_sub(AHEAD_OF_LARGE).max(1),
+    };
+    line.reserve_many(places).await.ok()?.next()?.send(commands);
+    Some(())
 }
 
 /// Who is at the other end of a call.

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use braidmq_grpc::Link;
+use braidmq_grpc::{Link, send_on};
 use braidmq_model::{
     Assurance, Cause, ChannelId, Command, Commands, ConnectionId, Delivery, Event, Events, Publish,
     Receipt, Refusal, RefusalKind, Reply, Request, Settle, Verdict,
@@ -194,23 +194,29 @@ impl Connection {
     pub async fn run(&self, mut link: Link) {
         // A broker that stops takes no more commands, but answers those that it has.
         let (mut takes_commands, mut is_released) = (true, false);
+        let mut sending = None;
         let ending = loop {
-            let has_commands = match &*self.state() {
+            match &mut *self.state() {
                 State { ended: Some(fault), .. } => break fault.clone(),
-                state => takes_commands && !state.commands.list.is_empty(),
-            };
+                State { commands, .. } if commands.list.is_empty() => {}
+                State { commands, .. } if takes_commands && sending.is_none() => {
+                    sending = Some(Box::pin(send_on(&link.commands, mem::take(commands))));
+                }
+                _ => {}
+            }
             tokio::select! {
                 events = link.events.recv() => match events {
                     Some(events) => is_released = self.deal_out(events),
                     None => self.end(Fault::Lost),
                 },
-                permit = link.commands.reserve(), if has_commands => match permit {
-                    Ok(permit) => permit.send(mem::take(&mut self.state().commands)),
-                    Err(_) => takes_commands = false,
-                },
-                () = self.changed.notified(), if !has_commands => {}
+                Some(sent) = async { Some(sending.as_mut()?.await) } => {
+                    (takes_commands, sending) = (sent.is_some(), None);
+                }
+                () = self.changed.notified() => {}
             }
         };
+        // It holds places in the line, which the farewell needs.
+        drop(sending);
         match ending {
             _ if is_released => {}
             Fault::Refused(refusal) => link.close(&refusal.text).await,
