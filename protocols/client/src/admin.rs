@@ -1,9 +1,9 @@
 //! The calls about topics, groups, timers and transactions.
 
-use braidmq_native::v1::admin_client::AdminClient;
 use braidmq_native::v1::{self, find_request::Query};
 
 use crate::client::RESPONSE_BYTES;
+use crate::nodes::admin_client;
 use crate::{Client, Error, Group, GroupSettings, Start, Topic, TopicSettings, TransactionState};
 
 /// Inspects and changes what the broker holds. A change is on disk when its call returns.
@@ -15,7 +15,7 @@ pub struct Admin {
 
 macro_rules! call {
     ($admin:ident.$method:ident($request:expr)) => {
-        AdminClient::new($admin.client.calls().await?)
+        admin_client($admin.client.calls().await?)
             .max_decoding_message_size(RESPONSE_BYTES)
             .$method($admin.client.request($request))
             .await

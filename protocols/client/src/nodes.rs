@@ -6,10 +6,14 @@ use std::time::Duration;
 use braidmq_native::limits;
 use braidmq_native::v1::admin_client::AdminClient;
 use braidmq_native::v1::{Empty, Node};
+use braidmq_native::wire::framing::without_details;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tonic::Request;
+use tonic::body::Body;
+use tonic::codegen::http::Response;
 use tonic::transport::{Channel, Endpoint};
+use tower::util::MapResponse;
 
 use crate::{Error, ErrorKind, Tls};
 
@@ -95,13 +99,19 @@ impl Nodes {
     }
 }
 
+type Calls = MapResponse<Channel, fn(Response<Body>) -> Response<Body>>;
+
+pub(crate) fn admin_client(channel: Channel) -> AdminClient<Calls> {
+    AdminClient::new(MapResponse::new(channel, without_details))
+}
+
 async fn ask(endpoint: Endpoint, question: Request<Empty>) -> Result<(Channel, Vec<Node>), Error> {
     let channel = endpoint.connect().await.map_err(|error| {
         let address = endpoint.uri().authority().map_or("", |authority| authority.as_str());
         let text = format!("cannot reach the broker at {address}: {}", cause(&error));
         Error::new(ErrorKind::Unavailable, text)
     })?;
-    match AdminClient::new(channel.clone()).discover(question).await.map_err(Error::from) {
+    match admin_client(channel.clone()).discover(question).await.map_err(Error::from) {
         Ok(told) => Ok((channel, told.into_inner().nodes)),
         Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
         // The call that the connection is for gets the same refusal, such as that of a wrong login.

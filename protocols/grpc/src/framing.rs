@@ -11,6 +11,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body as _, Frame as Part};
+use http_body_util::BodyExt;
 use sync_wrapper::SyncWrapper;
 use tokio_stream::{Stream, StreamExt};
 use tonic::body::Body;
@@ -81,10 +82,25 @@ pub async fn call(
     Ok(Incoming::new(response.into_body(), limit_bytes))
 }
 
-fn check_status(headers: &HeaderMap) -> Result<(), Status> {
-    // Nothing here uses the details, and tonic panics if they are not base64.
-    let mut headers = headers.clone();
+/// Makes an answer safe for a client that tonic has generated.
+pub fn without_details(mut response: Response<Body>) -> Response<Body> {
+    remove_details(response.headers_mut());
+    response.map(|body| {
+        Body::new(body.map_frame(|mut part| {
+            part.trailers_mut().map(remove_details);
+            part
+        }))
+    })
+}
+
+/// Nothing here uses a status's details, and tonic panics if they are not base64.
+fn remove_details(headers: &mut HeaderMap) {
     headers.remove(Status::GRPC_STATUS_DETAILS);
+}
+
+fn check_status(headers: &HeaderMap) -> Result<(), Status> {
+    let mut headers = headers.clone();
+    remove_details(&mut headers);
     Status::from_header_map(&headers).filter(|status| status.code() != Code::Ok).map_or(Ok(()), Err)
 }
 

@@ -2,13 +2,13 @@
 
 use std::convert::Infallible;
 
-use braidmq_grpc::framing::{Incoming, prefix, respond};
+use braidmq_grpc::framing::{Incoming, prefix, respond, without_details};
 use braidmq_grpc::protobuf::Frame;
 use bytes::Bytes;
 use http_body::Frame as Part;
-use http_body_util::StreamBody;
+use http_body_util::{BodyExt, StreamBody};
 use tonic::body::Body;
-use tonic::codegen::http::{HeaderMap, HeaderValue};
+use tonic::codegen::http::{HeaderMap, HeaderValue, Response};
 use tonic::{Code, Status};
 
 fn incoming(parts: Vec<Bytes>, limit_bytes: usize) -> Incoming {
@@ -67,5 +67,19 @@ async fn a_malformed_trailer_is_at_worst_an_error() {
             let body = Body::new(StreamBody::new(tokio_stream::iter(parts)));
             assert!(Incoming::new(body, 8).message().await.is_err(), "{name}: {value:?}");
         }
+    }
+}
+
+#[tokio::test]
+async fn tonic_reads_a_status_whose_details_were_malformed() {
+    let mut status = HeaderMap::new();
+    status.insert("grpc-status", HeaderValue::from_static("10"));
+    status.insert("grpc-status-details-bin", HeaderValue::from_static("!"));
+    let parts = [Ok::<_, Infallible>(Part::<Bytes>::trailers(status.clone()))];
+    let mut response = Response::new(Body::new(StreamBody::new(tokio_stream::iter(parts))));
+    *response.headers_mut() = status;
+    let (head, body) = without_details(response).into_parts();
+    for status in [&head.headers, body.collect().await.unwrap().trailers().unwrap()] {
+        assert_eq!(Status::from_header_map(status).unwrap().code(), Code::Aborted);
     }
 }
