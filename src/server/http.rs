@@ -17,20 +17,24 @@ use tokio::task::JoinSet;
 
 use super::listener::{Listener, Seated, Seats, Shares};
 
-const MOST_CONNECTIONS: usize = 512;
-/// A machine that says nothing on its connections still leaves room for the others.
-const MOST_FROM_ONE_MACHINE: usize = 256;
-const KEPT_ALIVE_FOR_ONE_MACHINE: usize = 128;
-
 /// Serves HTTP clients on `listener` until this is dropped.
 pub async fn serve(listener: Listener, router: Router) {
-    let (seats, mut shares) = (Seats::new(MOST_CONNECTIONS), Shares::new(MOST_FROM_ONE_MACHINE));
-    let mut clients = Seated::incoming(listener, &seats, move |address| shares.take(address));
+    let seats = Seats::for_http();
+    // A machine that says nothing on its connections still leaves room for the others.
+    let (most, kept_alive) = (seats.count() / 2, seats.count() / 4);
+    let (mut shares, mut warner) = (Shares::new(most), seats.clone());
+    let mut clients = Seated::incoming(listener, &seats, move |address| {
+        let share = shares.take(address);
+        if share.is_none() {
+            warner.warn(&format!("closing HTTP connections of {address} beyond its {most}"));
+        }
+        share
+    });
     let mut connections = JoinSet::new();
     while let Some((socket, share)) = clients.next().await {
         let (peer, seats) = (socket.peer.clone(), seats.clone());
         // Otherwise clients that poll would keep their seats for ever, and health checks out.
-        let is_crowded = move || seats.are_taken() || share.count() > KEPT_ALIVE_FOR_ONE_MACHINE;
+        let is_crowded = move || seats.are_taken() || share.count() > kept_alive;
         connections.spawn(converse(socket, peer, router.clone(), is_crowded));
         while connections.try_join_next().is_some() {}
     }

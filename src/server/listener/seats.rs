@@ -24,23 +24,28 @@ pub struct Seats {
 }
 
 impl Seats {
-    /// Room for `count` connections.
-    pub fn new(count: usize) -> Self {
+    fn new(count: usize) -> Self {
         Self { free: Arc::new(Semaphore::new(count)), count, warned: None }
     }
 
     /// Room for `wanted` clients, or as many as the limit on open files allows once it is raised.
     pub fn for_clients(wanted: Option<usize>) -> Self {
-        let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-        if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
-            tracing::debug!(%error, "cannot raise the limit on open files");
-        }
-        let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let allowed = (files - RESERVED_FILES.min(files / 2)).min(ConnectionId::SLOTS as u64);
+        let files = most_files();
+        let allowed = (files - reserved(files)).min(ConnectionId::SLOTS as u64);
         if wanted.is_some_and(|wanted| wanted as u64 > allowed) {
             tracing::warn!("the limit of {files} open files allows only {allowed} connections");
         }
         Self::new(wanted.unwrap_or(usize::MAX).min(allowed as usize))
+    }
+
+    /// Room for HTTP: half of the files that other clients leave.
+    pub fn for_http() -> Self {
+        Self::new(reserved(most_files()) as usize / 2)
+    }
+
+    /// How many there are, free or not.
+    pub fn count(&self) -> usize {
+        self.count
     }
 
     /// Whether the next client has to wait.
@@ -71,10 +76,24 @@ impl Seats {
         (socket, peer, seat)
     }
 
-    fn warn(&mut self, text: &str) {
+    /// Logs a warning, unless it has just logged one.
+    pub fn warn(&mut self, text: &str) {
         if self.warned.is_none_or(|warned| warned.elapsed() >= WARNING_INTERVAL) {
             self.warned = Some(Instant::now());
             tracing::warn!("{text}");
         }
     }
+}
+
+/// The limit on open files, raised as far as it goes.
+fn most_files() -> u64 {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+fn reserved(files: u64) -> u64 {
+    RESERVED_FILES.min(files / 2)
 }

@@ -1,13 +1,16 @@
 //! Logins, tags, permissions, secrets, and other web pages.
 
 use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::process::Command;
 
 use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustix::net::{self, AddressFamily, SocketType};
 use serde_json::json;
 
 use super::http::*;
-use crate::harness::Broker;
+use crate::harness::{Broker, PATIENCE, wait_until};
 
 /// Each operation in the OpenAPI document: its method, a path for it, and its description.
 fn operations(api: &Api) -> Vec<(String, String, serde_json::Value)> {
@@ -210,39 +213,55 @@ fn a_user_that_could_not_log_in_as_meant_is_refused() {
     put("a", "secret", Some("rabbit_password_hashing_sha256")).is(201);
 }
 
+/// A broker whose limit on open files gives HTTP 64 seats.
+fn with_few_seats() -> Broker {
+    Broker::launch(&[], |serve| {
+        let mut limited = Command::new("prlimit");
+        limited.arg("--nofile=256").arg(serve.get_program()).args(serve.get_args());
+        limited
+    })
+}
+
+fn connect_from(machine: u8, broker: &Broker) -> TcpStream {
+    let socket = net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+    net::bind(&socket, &SocketAddr::from(([127, 0, 0, machine], 0))).unwrap();
+    net::connect(&socket, &broker.http).unwrap();
+    let socket = TcpStream::from(socket);
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket
+}
+
+/// Asks for the broker's health, and returns whether the connection is kept alive.
+fn poll(mut socket: &TcpStream) -> bool {
+    socket.write_all(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n").unwrap();
+    let lines = BufReader::new(socket).lines().map(Result::unwrap);
+    let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+    assert_eq!(head[0], "HTTP/1.1 200 OK");
+    !head.contains(&"connection: close".to_owned())
+}
+
 #[test]
 fn clients_that_keep_their_connections_leave_a_seat_for_the_next() {
-    let broker = Broker::start();
-    let poll = |_| {
-        let mut client = BufReader::new(crate::harness::mqtt::socket(broker.http));
-        client.get_mut().write_all(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n").unwrap();
-        let head = client.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty());
-        let is_kept = !Vec::from_iter(head).contains(&"connection: close".to_owned());
-        (client, is_kept)
-    };
-    let pollers = Vec::from_iter((0..130).map(poll));
-    assert!(pollers[0].1 && pollers.iter().any(|(_, is_kept)| !is_kept));
+    let broker = with_few_seats();
+    let mut pollers = Vec::new();
+    for (machine, expected) in [(2, 16), (3, 16), (4, 16), (5, 8)] {
+        let sockets = (0..expected).map(|_| connect_from(machine, &broker));
+        pollers.extend(sockets.inspect(|socket| assert!(poll(socket))));
+    }
+    assert!(!poll(&connect_from(2, &broker)), "its machine has a quarter of the seats");
+    let sockets = (0..8).map(|_| connect_from(6, &broker));
+    let last = Vec::from_iter(sockets.map(|socket| (poll(&socket), socket)));
+    assert!(last[0].0 && last.iter().any(|(is_kept, _)| !is_kept));
     Api::of(&broker).get("/readyz").is(200);
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn one_address_cannot_take_all_seats() {
-    use rustix::net::{self, AddressFamily, SocketType};
-
-    let broker = Broker::start();
-    let connect = |_| {
-        let socket = net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
-        net::bind(&socket, &std::net::SocketAddr::from(([127, 0, 0, 2], 0))).unwrap();
-        net::connect(&socket, &broker.http).unwrap();
-        let socket = std::net::TcpStream::from(socket);
-        socket.set_read_timeout(Some(crate::harness::PATIENCE)).unwrap();
-        socket
-    };
-    let mut silent = Vec::from_iter((0..520).map(connect));
+    let broker = with_few_seats();
+    let mut silent = Vec::from_iter((0..70).map(|_| connect_from(2, &broker)));
     Api::of(&broker).get("/readyz").is(200);
     // The last was closed at once, and the first was not: no timeout has made the room.
-    assert_eq!(silent[519].read(&mut [0]).unwrap(), 0);
-    silent[0].write_all(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n").unwrap();
-    assert_eq!(BufReader::new(&silent[0]).lines().next().unwrap().unwrap(), "HTTP/1.1 200 OK");
+    assert_eq!(silent[69].read(&mut [0]).unwrap(), 0);
+    poll(&silent[0]);
+    wait_until("a warning", || broker.log().contains("connections of 127.0.0.2 beyond its 32"));
 }
