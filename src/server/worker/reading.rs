@@ -22,7 +22,8 @@ const FRESH_BYTES: usize = READ_BYTES + RECORD_BYTES;
 const CARRIED_BYTES: usize = FRESH_BYTES;
 pub const BUFFER_BYTES: usize = CARRIED_BYTES + FRESH_BYTES;
 
-/// Input of such a size grows fivefold, and so is moved less often. Untouched pages cost nothing.
+/// Input of such a size grows fivefold, and so is moved less often. Huge pages can make the spare
+/// room resident, so that is done only while the budget could hold it.
 const LEAPING_BYTES: Range<usize> = 128 << 10..1 << 20;
 
 const BUDGET_BYTES: usize = 256 << 20;
@@ -100,9 +101,12 @@ impl Partial {
         &self.bytes[self.taken_bytes..]
     }
 
-    fn append(&mut self, fresh: &[u8]) {
+    fn append(&mut self, fresh: &[u8], budget: &InputBudget) {
         let length = self.bytes.len();
-        if self.bytes.capacity() - length < fresh.len() && LEAPING_BYTES.contains(&length) {
+        if self.bytes.capacity() - length < fresh.len()
+            && LEAPING_BYTES.contains(&length)
+            && budget.held_bytes < budget.most_bytes / 8
+        {
             self.bytes.reserve_exact(4 * length + fresh.len());
         }
         self.bytes.extend_from_slice(fresh);
@@ -211,7 +215,7 @@ impl Connection {
         match &mut partial {
             // The shorter of the two is copied to the other.
             Some(partial) if partial.rest().len() >= fresh_bytes => {
-                partial.append(&input[CARRIED_BYTES..end]);
+                partial.append(&input[CARRIED_BYTES..end], budget);
                 let taken_bytes = self.frontend.receive(partial.rest(), &mut turn);
                 partial.advance(taken_bytes);
             }
