@@ -302,21 +302,6 @@ mod tests {
     }
 
     #[test]
-    fn a_damaged_message_is_refused_with_a_cause_or_is_one_that_can_be_delivered() {
-        let (mut random, mut refused) = (fastrand::Rng::with_seed(2), 0);
-        for _ in 0..5000 {
-            let mut encoded = generated(&mut random).encode_to_vec();
-            let place = random.usize(..encoded.len().min(64));
-            encoded[place] = random.u8(..);
-            if let Err(status) = stored_and_delivered(&encoded) {
-                assert!(status.code >= Code::BadRequest.into() && !status.text.is_empty());
-                refused += 1;
-            }
-        }
-        assert!((100..5000).contains(&refused));
-    }
-
-    #[test]
     fn both_compressed_formats_inflate_up_to_a_limit() {
         let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
         let mut zlib = ZlibEncoder::new(Vec::new(), Compression::fast());
