@@ -16,8 +16,9 @@ const QUORUM: &str = "--in amqp --persistent --queue-type quorum";
 const FAILOVERS: u32 = 10;
 
 fn start(setup: &Setup) -> Result<Vec<Broker<'_>>> {
+    // On 127.0.0.1, a node's other listeners could take one of these ports before its owner does.
     let free =
-        (0..3).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<std::io::Result<Vec<_>>>()?;
+        (0..3).map(|_| TcpListener::bind("127.0.0.2:0")).collect::<std::io::Result<Vec<_>>>()?;
     let addresses = free.into_iter().map(|socket| Ok(socket.local_addr()?.to_string()));
     let addresses = addresses.collect::<Result<Vec<_>>>()?;
     let (peers, secret) = (addresses.join(","), format!("{:032x}", fastrand::u128(..)));
