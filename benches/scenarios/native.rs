@@ -42,11 +42,14 @@ pub async fn timers(setup: &Setup) -> Result<String> {
     let far = "--name far --subscribers 0 --delay 1h --phase fill";
     broker.load(&format!("--in native {WIDE_OPEN} {far} --count {pending}")).await?;
     let heap = mib(broker.heap_bytes()?);
+    // The last checkpoints end, and the allocator returns what they freed.
+    tokio::time::sleep(setup.duration(10)).await;
+    let at_rest = mib(broker.heap_bytes()?);
     let firings = setup.count(50_000, 500);
     let near = format!("--rate {firings} --delay 1s {}", setup.lasting(3));
     let report = broker.load(&format!("--in native {WIDE_OPEN} {near}")).await?;
     Ok(format!(
-        "{} pending in {heap} of heap; late at {} firings/s: {}",
+        "{} pending in {heap} of heap, and {at_rest} at rest; late at {} firings/s: {}",
         many(pending),
         many(firings),
         spread(report.lateness_ms)?
