@@ -7,6 +7,7 @@
 use std::mem;
 use std::ops::{Deref, Range};
 
+use itertools::Itertools;
 use serde::Serialize;
 use smallvec::SmallVec;
 
@@ -167,20 +168,35 @@ impl Changes {
         self.open.len() - start
     }
 
+    /// Each block is sorted by itself, within the processor's cache, and the blocks are then merged.
+    /// So there is never a list of all keys, and keys that came in order take few comparisons.
     pub(super) fn sort(mut self) -> Sorted {
         self.full.push(self.open);
-        let mut keyed = Vec::with_capacity(self.count);
-        for (number, block) in (0..).zip(&self.full) {
-            let mut at = 0;
-            while let Some(item) = block.get(at + 1..).and_then(Item::first) {
-                keyed.push((item.key, Age(number, at as u32)));
-                at += 1 + item.bytes.len();
-            }
-        }
-        keyed.sort_unstable();
-        let order = keyed.iter().rev().map(|&(_, age)| age).collect();
+        let runs = (0..).zip(&self.full).map(|(number, block)| {
+            let places = places_by_key(block).into_iter();
+            places.map(move |at| (key_at(block, at), Age(number, at)))
+        });
+        let mut order = Vec::with_capacity(self.count);
+        order.extend(runs.kmerge().map(|(_, age)| age));
+        order.reverse();
         Sorted { blocks: self.full, order }
     }
+}
+
+/// Where the changes in `block` start, in the order of their keys and then of their ages.
+fn places_by_key(block: &[u8]) -> Vec<u32> {
+    let (mut keyed, mut at) = (Vec::new(), 0);
+    while let Some(item) = block.get(at + 1..).and_then(Item::first) {
+        keyed.push((item.key, at as u32));
+        at += 1 + item.bytes.len();
+    }
+    keyed.sort_unstable();
+    keyed.iter().map(|&(_, at)| at).collect()
+}
+
+#[inline]
+fn key_at(block: &[u8], at: u32) -> &[u8] {
+    postcard::from_bytes(&block[at as usize + 1..]).expect("a change as it was made")
 }
 
 #[inline]
@@ -208,7 +224,7 @@ impl Sorted {
 
     /// The key of the next change.
     pub fn peek(&self) -> Option<&[u8]> {
-        self.order.last().map(|&age| self.get(age).1.key)
+        self.order.last().map(|&Age(block, at)| key_at(&self.blocks[block as usize], at))
     }
 
     /// Takes the next change, if it has this key.
