@@ -5,7 +5,7 @@ import json
 import pytest
 from clients import PASSWORD, USER, call
 from harness.peers import LARGEST_BYTES, issue_certificate
-from relay import Relay
+from harness.relay import Relay
 
 WITH_LOGINS = ["rabbitmq:amqp", "mosquitto:mqtt"]
 WITH_HEADERS = [*WITH_LOGINS, "rumqttd:mqtt", "braidmq:amqp", "braidmq:mqtt"]

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 from clients import wait_until
-from relay import Relay
+from harness.relay import Relay
 
 BATCH = 100
 BACKLOG = 1000

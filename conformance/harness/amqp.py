@@ -4,10 +4,14 @@ import shutil
 
 from . import sources
 from .brokers import Broker
+from .relay import Relay
 from .running import ROOT, Result, Run, edit
 
 # The other files repeat these through a reconnecting client, or test the client alone.
 AIO_PIKA_IN_CI = ("amqp", "consumer_publish_errors", "json_rpc", "master", "nowait", "rpc")
+# These look at the client just after `close()`. Over loopback that races against the channels'
+# callbacks, which run a turn later if `close-ok` comes at once. So they get a link with a delay.
+AIO_PIKA_DELAYED = ("tests/test_memory_leak.py", "tests/test_reconnect_channel_snapshot.py")
 
 
 def pika(run: Run) -> list[Result]:
@@ -27,12 +31,16 @@ def aio_pika(run: Run) -> list[Result]:
     shutil.copy(ROOT / "fixtures/aio_pika_docker.py", top / "tests/docker_client.py")
     # These need TLS, or restart a container.
     tests = ["tests", "--ignore=tests/test_amqps.py", "--ignore=tests/test_robust_recovery.py"]
+    tests += [f"--ignore={file}" for file in AIO_PIKA_DELAYED]
     if run.is_ci:
         tests = [f"tests/test_{name}.py" for name in AIO_PIKA_IN_CI]
     tests += ["-k", "not test_connection_refused"]  # It dials port 9999.
-    with Broker("amqp") as broker:
-        options = ("-p", "aiomisc_pytest", "-o", "log_cli=false")
-        return run.pytest(top, *options, *tests, BROKER_PORT=broker.ports["amqp"])
+    options = ("-p", "aiomisc_pytest", "-o", "log_cli=false")
+    with Broker("amqp") as broker, Relay(broker.ports["amqp"], delay_s=0.01) as link:
+        results = run.pytest(top, *options, *tests, BROKER_PORT=broker.ports["amqp"])
+        if not run.is_ci:
+            results += run.pytest(top, *options, *AIO_PIKA_DELAYED, BROKER_PORT=link.port)
+        return results
 
 
 def run_integration_tests(run: Run, source: sources.Source, *tests: str) -> list[Result]:

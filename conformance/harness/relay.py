@@ -1,16 +1,18 @@
-"""A link between two brokers that a test can break."""
+"""A link to a broker that a test can break or slow down."""
 
 import contextlib
 import socket
 import threading
+import time
 from typing import Self
 
 
 class Relay:
     """Passes each connection to its `port` on to a port of loopback."""
 
-    def __init__(self, target: int) -> None:
+    def __init__(self, target: int, delay_s: float = 0) -> None:
         self.target = target
+        self.delay_s = delay_s
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.port: int = self.listener.getsockname()[1]
         self.lock = threading.Lock()
@@ -62,6 +64,7 @@ class Relay:
                 if is_losing[way]:
                     self.lost_bytes += len(data)
                 else:
+                    time.sleep(self.delay_s)
                     sink.sendall(data)
         end(source, sink)
 
